@@ -85,7 +85,8 @@ CUDA_ALLOCATOR_EXPORT void* cuda_allocator_torch_alloc(size_t bytes, int device,
 CUDA_ALLOCATOR_EXPORT void cuda_allocator_torch_free(void* pointer, size_t bytes, int device,
                                                      cuda_allocator_stream stream);
 
-#if defined(NAPI_VERSION) && NAPI_VERSION >= 8
+/* NAPI_AUTO_LENGTH shows that Node-API is declared. NAPI_VERSION does not: builds set it for all their files. */
+#if defined(NAPI_AUTO_LENGTH) && defined(NAPI_VERSION) && NAPI_VERSION >= 8
 #define CUDA_ALLOCATOR_TYPE_TAG {0x8c1f5a2e7b3d4096u, 0xa47e91d0c65b23f8u}
 
 /* The table behind require('cuda-allocator/addon').api(). NULL for any other value, or if the package is too old. */

@@ -8,8 +8,7 @@ git -C repository add --all
 git -C repository -c user.name=test -c user.email=test@example.invalid commit --quiet --no-gpg-sign -m Snapshot
 
 say 'Installing from a git URL, which compiles the addon'
-# The precompiled header only saves time: the compiler and the flags are the ones a user gets.
-CXX="bash '$root/scripts/release/compile.sh' g++" JOBS=max install_project "git+file://$work/repository"
+install_project "git+file://$work/repository"
 
 for major in 20 22 24; do
   say "The compiled addon on Node $major"
