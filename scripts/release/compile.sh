@@ -4,6 +4,11 @@
 set -euo pipefail
 [[ " $* " == *" -c "* ]] || exec "$@"
 
+# No other build compiles this target's side of an #if, so precompiled.h must not hide a missing include there.
+for argument; do
+  if [[ $argument == *.cpp ]] && grep -qE '^\s*#\s*if' "$argument"; then exec "$@"; fi
+done
+
 compiler=$1
 shift
 flags=()

@@ -1,4 +1,5 @@
-// The headers that cost most to parse. Sources still include what they use: other builds go without this file.
+// The headers that cost most to parse. Only the cross-compiled binaries use this file, so each source must still
+// include what it uses.
 #include <napi.h>
 
 #include <algorithm>
