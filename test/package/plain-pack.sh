@@ -5,16 +5,9 @@ source "$(dirname "$0")/common.sh"
 copy_checkout checkout
 ln -s "$root/node_modules" checkout/node_modules
 cp -r "$root/prebuilds" checkout
-# A tiny addon stands in for the edited sources, which spares a full compile and shows which binary was packed.
-echo native/edited.cpp >checkout/native/sources.txt
-cat >checkout/native/edited.cpp <<'CPP'
-#include <napi.h>
-static Napi::Object initialize(Napi::Env env, Napi::Object target) {
-  target.Set("edited", true);
-  return target;
-}
-NODE_API_MODULE(cuda_allocator, initialize)
-CPP
+# The edit adds an export, which shows which binary was packed.
+echo native/edited.cpp >>checkout/native/sources.txt
+echo 'extern "C" [[gnu::visibility("default")]] void cuda_allocator_edited() {}' >checkout/native/edited.cpp
 
 # Without micromamba, as on most machines, the system's compiler builds it.
 mkdir bin
@@ -25,4 +18,6 @@ say 'npm pack after an edit'
 (cd checkout && PATH=$work/bin:$PATH npm pack --loglevel warn --pack-destination "$work")
 install_project --ignore-scripts ./cuda-allocator-*.tgz
 [ "$(ls node_modules/cuda-allocator/prebuilds)" = linux-x64 ] || fail 'Outdated binaries were packed'
-node -e "assert(require('./node_modules/cuda-allocator/dist/native.js').native.edited)"
+readelf --wide --dyn-syms node_modules/cuda-allocator/prebuilds/linux-x64/*.node >symbols.txt
+grep -q ' cuda_allocator_edited$' symbols.txt || fail 'The packed binary lacks the edit'
+use_package 20 prebuilds/linux-x64 resnet
