@@ -2,7 +2,9 @@
 const ca = require('cuda-allocator');
 const { cases, modes } = require('./cases.js');
 
+/** @returns {Promise<boolean>} Whether every case passed. */
 async function main() {
+  let passed = true;
   ca.configure({ backend: 'cuda' });
   console.log(`# ${ca.devices()[0].name}`);
   for (const [modeName, mode] of Object.entries(modes)) {
@@ -13,11 +15,16 @@ async function main() {
         console.log(`ok ${modeName}: ${name}`);
       } catch (error) {
         console.log(`not ok ${modeName}: ${name}\n${error.stack}`);
-        process.exitCode = 1;
+        passed = false;
       }
       ca.shutdown();
     }
   }
+  return passed;
 }
 
-main();
+// Node exits with 0 when only a promise that never resolves is left, so the run counts as failed until it ends.
+process.exitCode = 1;
+main().then((passed) => {
+  process.exitCode = passed ? 0 : 1;
+});

@@ -63,4 +63,8 @@ async function main() {
   console.log('ok');
 }
 
-main();
+// Node exits with 0 when only a promise that never resolves is left, so the run counts as failed until it ends.
+process.exitCode = 1;
+main().then(() => {
+  process.exitCode = 0;
+});
