@@ -8,6 +8,7 @@ case ${1:-} in
   gcc-arm64) spec=(gxx_impl_linux-aarch64=14 sysroot_linux-aarch64=2.17) ;;
   node-2[024]) spec=("nodejs=${1#node-}") ;;
   node-windows) spec=(--platform win-64 --no-deps nodejs=20) ;;
+  cuda-headers) spec=(--no-deps cuda-{cudart-dev,crt-dev,cccl}_linux-64=13.0) ;;
   actionlint) spec=(actionlint) ;;
   *) echo "There is no toolchain named '${1:-}'" >&2 && exit 2 ;;
 esac
