@@ -11,9 +11,9 @@ export const include_dir: string = relative('.', headers);
 export const include: string = `"${headers}"`;
 
 // Native callers must find the environment's settings in force.
-function load(): typeof import('./native.js').native {
-  (require('./environment.js') as typeof import('./environment.js')).applyEnvironment();
-  return (require('./native.js') as typeof import('./native.js')).native;
+function load(): typeof import('./binding/native.js').native {
+  (require('./pools/environment.js') as typeof import('./pools/environment.js')).applyEnvironment();
+  return (require('./binding/native.js') as typeof import('./binding/native.js')).native;
 }
 
 /** The function table, as a value for an addon to give to `cuda_allocator_api_from_value`. */

@@ -1,26 +1,29 @@
-import './dispose.js';
-import { allocate, allocatePlain, parseAllocOptions, toBytes } from './allocate.js';
-import { freeBuffer, revokeAll } from './buffer.js';
-import type { DeviceBuffer } from './device-buffer.js';
-import { outOfRange } from './errors.js';
-import { describeBuffers } from './holders.js';
-import { sweep } from './lease.js';
-import { native } from './native.js';
-import { emptyCacheNow } from './news.js';
-import { parseChanges, parseOptions } from './options.js';
-import { CLOSED, configureSource, createSource, Pool, type Source } from './pool.js';
-import type { Snapshot } from './snapshot.js';
-import { summarizeDropped, summarizePool } from './summary.js';
-import type { AllocOptions, BufferInfo, Options, Size, Stats } from './types.js';
-import { emptyCacheInBackground } from './waits.js';
+import './common/dispose.js';
+import { perThread } from './binding/per-thread.js';
+import { type AllocOptions, parseAllocOptions, toBytes } from './buffers/alloc-arguments.js';
+import { allocate, allocatePlain } from './buffers/allocate.js';
+import { freeBuffer, revokeAll } from './buffers/any-buffer.js';
+import type { DeviceBuffer } from './buffers/device-buffer.js';
+import { outOfRange } from './common/errors.js';
+import type { BufferInfo, Options, Size, Stats } from './common/types.js';
+import { sweep } from './lifetime/tracker.js';
+import { describeBuffers } from './observe/holders.js';
+import type { Snapshot } from './observe/snapshot.js';
+import { summarizeDropped, summarizePool } from './observe/summary.js';
+import { type ConfiguredPool, changeOptions, withOptions } from './pools/configured-pool.js';
+import { emptyCacheInBackground, emptyCacheNow } from './pools/empty-cache.js';
+import { applyEnvironment } from './pools/environment.js';
+import { parseChanges, parseOptions } from './pools/options.js';
+import { Pool } from './pools/pool.js';
+import { applyPinnedLimit } from './pools/shared-pools.js';
 
-// Neither of these refers to an Allocator or to its hook, so neither keeps one alive.
-const openPools = new Set<Pool>();
-const dropped = new FinalizationRegistry<Pool>((pool) => close(pool, false));
+// These hold Pools, which refer neither to an Allocator nor to its `onPressure`, so an Allocator can still be collected.
+const openPools = perThread('private pools', () => new Set<Pool>());
+const dropped = perThread('dropped allocators', () => new FinalizationRegistry<Pool>((pool) => close(pool, false)));
 
 function close(pool: Pool, explicit: boolean): void {
   if (!openPools.delete(pool)) return;
-  if (explicit && pool.id !== CLOSED) revokeAll(pool.id);
+  if (explicit && !pool.forgotten) revokeAll(pool);
   pool.forget(explicit);
 }
 
@@ -40,23 +43,23 @@ export let poolOf: (allocator: Allocator) => Pool;
  * const weights = pool.alloc('512MiB');
  */
 export class Allocator {
-  readonly #source: Source;
+  readonly #configured: ConfiguredPool;
 
   constructor(options?: Options & { device?: number }) {
     const { shared, thread, device = 0 } = parseOptions(options);
-    const pool = new Pool(false);
-    this.#source = createSource(pool, thread);
-    pool.adopt(native.openPrivate(shared, device));
+    applyEnvironment();
+    const pool = Pool.openPrivate(shared, device);
+    this.#configured = withOptions(pool, thread);
     openPools.add(pool);
     dropped.register(this, pool);
-    if (shared.pinnedLimit !== undefined) native.configure({ pinnedLimit: shared.pinnedLimit });
+    applyPinnedLimit(shared);
   }
 
   alloc(size: Size, options?: AllocOptions): DeviceBuffer {
-    if (options === undefined) return allocatePlain(this.#source, toBytes(size));
+    if (options === undefined) return allocatePlain(this.#configured, toBytes(size));
     const { device, stream, label } = parseAllocOptions(options);
-    checkOwnDevice(this.#source.pool, device);
-    return allocate(this.#source, toBytes(size), stream, label);
+    checkOwnDevice(this.#configured.pool, device);
+    return allocate(this.#configured, toBytes(size), stream, label);
   }
 
   /** A buffer knows its pool, so this is the same as `buffer.free()`. */
@@ -65,59 +68,58 @@ export class Allocator {
   }
 
   stats(): Stats {
-    return native.stats(this.#source.pool.open());
+    return this.#configured.pool.stats();
   }
 
   resetPeakStats(): void {
-    native.resetPeaks(this.#source.pool.open());
+    this.#configured.pool.resetPeaks();
   }
 
   /** Gives idle memory back, waiting for GPU work that still uses it. Returns the bytes. */
   emptyCache(): number {
     sweep();
-    return emptyCacheNow(this.#source.pool.open());
+    return emptyCacheNow(this.#configured.pool);
   }
 
-  /** The same, without blocking the event loop. */
+  /** As `emptyCache()`, without blocking the event loop. */
   async emptyCacheAsync(): Promise<number> {
     sweep();
-    this.#source.pool.open();
-    return emptyCacheInBackground(this.#source.pool);
+    this.#configured.pool.open();
+    return emptyCacheInBackground(this.#configured.pool);
   }
 
   configure(options: Options): void {
     const { shared, thread, device } = parseChanges(options);
-    const { pool } = this.#source;
+    const { pool } = this.#configured;
     checkOwnDevice(pool, device);
-    const replacement = native.reconfigure(pool.open(), shared);
-    if (replacement) pool.adopt(replacement);
-    configureSource(this.#source, thread);
-    if (shared.pinnedLimit !== undefined) native.configure({ pinnedLimit: shared.pinnedLimit });
+    pool.reconfigure(shared);
+    changeOptions(this.#configured, thread);
+    applyPinnedLimit(shared);
   }
 
-  /** This thread's, the biggest first. */
+  /** This thread's buffers from this pool, the biggest first. */
   liveBuffers(): BufferInfo[] {
-    return describeBuffers(this.#source.pool.open());
+    return describeBuffers(this.#configured.pool);
   }
 
   /** Frees this thread's buffers from this pool, and returns how many. */
   freeAll(): number {
-    return revokeAll(this.#source.pool.open());
+    return revokeAll(this.#configured.pool);
   }
 
   /** As the top-level `snapshot()`, for this pool. */
   snapshot(file?: string): Snapshot {
-    const { takeSnapshot } = require('./snapshot.js') as typeof import('./snapshot.js');
-    return takeSnapshot([this.#source.pool.open()], file);
+    const { takeSnapshot } = require('./observe/snapshot.js') as typeof import('./observe/snapshot.js');
+    return takeSnapshot([this.#configured.pool], file);
   }
 
   summary(): string {
-    return [summarizePool(this.#source.pool.open()), ...summarizeDropped()].join('\n\n');
+    return [summarizePool(this.#configured.pool), ...summarizeDropped()].join('\n\n');
   }
 
   /** Frees this thread's buffers and gives the memory back. A buffer transferred elsewhere lives until it is freed. */
   close(): void {
-    close(this.#source.pool, true);
+    close(this.#configured.pool, true);
   }
 
   [Symbol.dispose](): void {
@@ -125,7 +127,7 @@ export class Allocator {
   }
 
   static {
-    poolOf = (allocator) => allocator.#source.pool;
+    poolOf = (allocator) => allocator.#configured.pool;
   }
 }
 

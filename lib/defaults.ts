@@ -1,25 +1,33 @@
 // The default allocators: one for each device, and one for pinned memory, shared by every thread of the process.
-import { allocate, allocatePinned, allocatePlain, detailsFor, parseAllocOptions, toBytes } from './allocate.js';
-import { closeAllAllocators } from './allocator.js';
-import { freeBuffer, revokeAll } from './buffer.js';
-import { DeviceBuffer, freeLeased } from './device-buffer.js';
-import { applyEnvironment } from './environment.js';
-import { checkDevice, codedError, wrongType } from './errors.js';
-import { describeBuffers } from './holders.js';
-import { details, returnLease, sweep, takeLease } from './lease.js';
-import { native } from './native.js';
-import { emptyCacheNow } from './news.js';
-import { parseChanges } from './options.js';
-import type { PinnedBuffer } from './pinned-buffer.js';
-import { CLOSED, configureThread, deviceSource, pinnedSource, sharedSources, threadOptions } from './pool.js';
-import { scopes } from './scope.js';
-import type { Snapshot } from './snapshot.js';
-import { closeAllStreams, deviceOf } from './stream.js';
-import { summarizeDropped, summarizePinned, summarizePool } from './summary.js';
-import type { AllocOptions, BufferInfo, DeviceInfo, Options, Size, Stats, TransferToken } from './types.js';
-import { emptyCacheInBackground, finishAll } from './waits.js';
 
-const openPool = (device: unknown): number => deviceSource(checkDevice(device)).pool.open();
+import { closeAllAllocators } from './allocator.js';
+import { finishStreamWaits } from './binding/waits.js';
+import { type AllocOptions, parseAllocOptions, toBytes } from './buffers/alloc-arguments.js';
+import { allocate, allocatePinned, allocatePlain, claimTransferred } from './buffers/allocate.js';
+import { freeBuffer, revokeAll } from './buffers/any-buffer.js';
+import { type DeviceBuffer, freeTracked } from './buffers/device-buffer.js';
+import type { PinnedBuffer } from './buffers/pinned-buffer.js';
+import { checkDevice, wrongType } from './common/errors.js';
+import type { BufferInfo, DeviceInfo, Options, Size, Stats, TransferToken } from './common/types.js';
+import { sweep } from './lifetime/tracker.js';
+import { describeBuffers } from './observe/holders.js';
+import type { Snapshot } from './observe/snapshot.js';
+import { summarizeDropped, summarizePinned, summarizePool } from './observe/summary.js';
+import { emptyCacheInBackground, emptyCacheNow } from './pools/empty-cache.js';
+import { parseChanges } from './pools/options.js';
+import type { Pool } from './pools/pool.js';
+import {
+  configureSharedPools,
+  defaultPool,
+  defaultPoolsInUse,
+  listDevices,
+  pinnedPool,
+  readPinnedStats,
+  shutDownSharedPools,
+} from './pools/shared-pools.js';
+import { closeAllStreams, deviceOf } from './streams/stream.js';
+
+const poolOn = (device: unknown): Pool => defaultPool(checkDevice(device)).pool;
 
 /**
  * Allocates device memory, which is not zeroed.
@@ -29,36 +37,35 @@ const openPool = (device: unknown): number => deviceSource(checkDevice(device)).
  */
 export function alloc(size: Size, options?: AllocOptions): DeviceBuffer {
   const bytes = toBytes(size);
-  return options === undefined ? allocatePlain(deviceSource(0), bytes) : allocWith(bytes, options);
+  return options === undefined ? allocatePlain(defaultPool(0), bytes) : allocWith(bytes, options);
 }
 
 function allocWith(bytes: number, options: unknown): DeviceBuffer {
   const { device, stream, label } = parseAllocOptions(options);
-  return allocate(deviceSource(device ?? (stream ? deviceOf(stream) : 0)), bytes, stream, label);
+  return allocate(defaultPool(device ?? (stream ? deviceOf(stream) : 0)), bytes, stream, label);
 }
 
 /** Allocates page-locked host memory, which is not zeroed. */
 export function allocPinned(size: Size): PinnedBuffer {
   const bytes = toBytes(size);
-  return allocatePinned(pinnedSource(), bytes);
+  return allocatePinned(pinnedPool(), bytes);
 }
 
 /** Gives a buffer back to its pool, without waiting for the GPU. A second free throws. */
 export function free(buffer: DeviceBuffer | PinnedBuffer): void {
-  if (!freeLeased(buffer)) freeBuffer(buffer);
+  if (!freeTracked(buffer)) freeBuffer(buffer);
 }
 
 export function stats(device = 0): Stats {
-  return native.stats(openPool(device));
+  return poolOn(device).stats();
 }
 
 export function pinnedStats(): Stats {
-  applyEnvironment();
-  return native.pinnedStats();
+  return readPinnedStats();
 }
 
 export function resetPeakStats(device = 0): void {
-  native.resetPeaks(openPool(device));
+  poolOn(device).resetPeaks();
 }
 
 /** Gives back the idle memory of the default and pinned pools, waiting for GPU work that still uses it. Returns the bytes. */
@@ -75,27 +82,19 @@ export async function emptyCacheAsync(): Promise<number> {
 
 /** Sets options on the default allocators, for the whole process: on every device, unless one is named. */
 export function configure(options: Options & { device?: number }): void {
-  const { shared, thread, device } = parseChanges(options);
-  applyEnvironment();
-  native.configure(shared, device);
-  if (Object.keys(thread).length > 0) configureThread(thread, device);
-  if (shared.backend === undefined) return;
-  for (const { pool } of sharedSources()) {
-    if (pool.pinned || (pool.id !== CLOSED && native.poolClosed(pool.id))) pool.forget(false);
-  }
+  configureSharedPools(parseChanges(options));
 }
 
-/** Creates no context. */
+/** Lists the devices, without creating a context on any. */
 export function devices(): DeviceInfo[] {
-  applyEnvironment();
-  return native.devices();
+  return listDevices();
 }
 
 /** A table of one device's default pool, or of every device in use and pinned memory. */
 export function summary(device?: number): string {
-  if (device !== undefined) return summarizePool(openPool(device));
-  const inUse = native.devicesInUse();
-  const pools = (inUse.length > 0 ? inUse : [0]).map((ordinal) => summarizePool(openPool(ordinal)));
+  if (device !== undefined) return summarizePool(poolOn(device));
+  const inUse = defaultPoolsInUse();
+  const pools = (inUse.length > 0 ? inUse : [poolOn(0)]).map(summarizePool);
   return [...pools, ...summarizePinned(), ...summarizeDropped()].join('\n\n');
 }
 
@@ -104,8 +103,8 @@ export function summary(device?: number): string {
  * the name ends in `.json`, and otherwise as a pickle.
  */
 export function snapshot(file?: string): Snapshot {
-  const { takeSnapshot } = require('./snapshot.js') as typeof import('./snapshot.js');
-  return takeSnapshot(native.devicesInUse().map(openPool), file);
+  const { takeSnapshot } = require('./observe/snapshot.js') as typeof import('./observe/snapshot.js');
+  return takeSnapshot(defaultPoolsInUse(), file);
 }
 
 /** This thread's buffers in the default and pinned pools, the biggest first. */
@@ -124,21 +123,7 @@ export function claim(token: TransferToken): DeviceBuffer {
   if (typeof transferId !== 'number' || !Number.isSafeInteger(transferId) || transferId < 0) {
     throw wrongType('token', 'a token from transfer()', token);
   }
-  const { collect, captureStacks } = threadOptions();
-  const described = detailsFor(0, typeof label === 'string' ? label : undefined, captureStacks);
-  const lease = takeLease();
-  const claimed = native.claim(lease.slot, transferId, collect !== false);
-  if (!claimed) {
-    returnLease(lease);
-    throw codedError('ERR_BUFFER_FREED', "The token's buffer has already been claimed, or freed by shutdown()");
-  }
-  const buffer = DeviceBuffer.of(lease, claimed.byteLength, {
-    backend: claimed.backend,
-    device: claimed.device,
-  });
-  if (described) details.set(lease.slot, { ...described, byteLength: claimed.byteLength });
-  if (scopes.open !== 0) scopes.adopt(buffer);
-  return buffer;
+  return claimTransferred(transferId, typeof label === 'string' ? label : undefined);
 }
 
 /**
@@ -146,10 +131,9 @@ export function claim(token: TransferToken): DeviceBuffer {
  * nobody else needs. Options stay, and the next `alloc` starts afresh. Returns the bytes that others still hold.
  */
 export function shutdown(): number {
-  finishAll();
+  finishStreamWaits();
   revokeAll('all');
   closeAllStreams();
   closeAllAllocators();
-  for (const { pool } of sharedSources()) pool.forget(false);
-  return native.shutdown((require('node:worker_threads') as typeof import('node:worker_threads')).isMainThread);
+  return shutDownSharedPools();
 }

@@ -1,5 +1,19 @@
 // The public API. Whatever is exported here is kept for good.
 export { Allocator } from './allocator.js';
+export type { AllocOptions } from './buffers/alloc-arguments.js';
+export { type CopyRange, DeviceBuffer } from './buffers/device-buffer.js';
+export { PinnedBuffer } from './buffers/pinned-buffer.js';
+export type {
+  Backend,
+  BufferInfo,
+  DeviceInfo,
+  Holder,
+  Options,
+  PressureInfo,
+  Size,
+  Stats,
+  TransferToken,
+} from './common/types.js';
 export {
   alloc,
   allocPinned,
@@ -18,23 +32,9 @@ export {
   stats,
   summary,
 } from './defaults.js';
-export { type CopyRange, DeviceBuffer } from './device-buffer.js';
-export type { OutOfMemoryError } from './out-of-memory.js';
-export { PinnedBuffer } from './pinned-buffer.js';
+export type { OutOfMemoryError } from './observe/out-of-memory.js';
+export { type Recording, record } from './observe/record.js';
+export type { Snapshot, SnapshotBlock, SnapshotFrame, SnapshotSegment } from './observe/snapshot.js';
 export { type Batch, type Prefetched, type PrefetchOptions, prefetch } from './prefetch.js';
-export { type Recording, record } from './record.js';
 export { scope } from './scope.js';
-export type { Snapshot, SnapshotBlock, SnapshotFrame, SnapshotSegment } from './snapshot.js';
-export { Stream } from './stream.js';
-export type {
-  AllocOptions,
-  Backend,
-  BufferInfo,
-  DeviceInfo,
-  Holder,
-  Options,
-  PressureInfo,
-  Size,
-  Stats,
-  TransferToken,
-} from './types.js';
+export { Stream } from './streams/stream.js';

@@ -1,11 +1,9 @@
 // `cuda-allocator/metrics`: the stats as OpenTelemetry instruments.
 import type { BatchObservableCallback, Meter, Observable } from '@opentelemetry/api';
 import { Allocator, poolOf } from './allocator.js';
-import { pinnedStats, stats } from './defaults.js';
-import { checkOptions, wrongType } from './errors.js';
-import { native } from './native.js';
-import { CLOSED } from './pool.js';
-import type { Stats } from './types.js';
+import { checkOptions, wrongType } from './common/errors.js';
+import type { Stats } from './common/types.js';
+import { defaultPoolsInUse, readPinnedStats } from './pools/shared-pools.js';
 
 export interface MetricsOptions {
   /** Observe this private pool, for as long as it is open, and not the default and pinned ones. */
@@ -51,15 +49,15 @@ const COUNTS: Instrument[] = [
 type Reading = [pool: string, stats: Stats];
 
 function readShared(): Reading[] {
-  const pinned = pinnedStats();
-  const readings = native.devicesInUse().map((device): Reading => ['default', stats(device)]);
+  const pinned = readPinnedStats();
+  const readings = defaultPoolsInUse().map((pool): Reading => ['default', pool.stats()]);
   return pinned.allocs > 0 ? [...readings, ['pinned', pinned]] : readings;
 }
 
-// It holds the pool and not the Allocator, which can then still be dropped.
+// The reader holds the pool and not the Allocator, which can then still be dropped.
 function readerOf(allocator: Allocator, name: string): () => Reading[] {
   const pool = poolOf(allocator);
-  return () => (pool.id === CLOSED ? [] : [[name, native.stats(pool.id)]]);
+  return () => (pool.forgotten ? [] : [[name, pool.stats()]]);
 }
 
 /**

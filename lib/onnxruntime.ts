@@ -2,9 +2,9 @@
 import { totalmem } from 'node:os';
 import { basename, join } from 'node:path';
 import { Allocator, poolOf } from './allocator.js';
-import { checkOptions, outOfRange, wrongType } from './errors.js';
-import { native } from './native.js';
-import { deviceSource } from './pool.js';
+import { perThread } from './binding/per-thread.js';
+import { checkOptions, outOfRange, wrongType } from './common/errors.js';
+import { defaultPool } from './pools/shared-pools.js';
 
 /** What `require('onnxruntime-node')` or its import gives. */
 interface OnnxRuntime {
@@ -23,7 +23,7 @@ const OLDEST_MINOR = 23;
 const EXPECTED = 'the onnxruntime-node module';
 
 // Sessions don't refer to their Allocator, which would close if it were dropped.
-const attached = new Map<string, Allocator | undefined>();
+const attached = perThread('attached allocators', () => new Map<string, Allocator | undefined>());
 
 function checkVersion(ort: OnnxRuntime): void {
   const version = ort?.env?.versions?.node;
@@ -62,13 +62,13 @@ export function attach(ort: OnnxRuntime, options?: { allocator?: Allocator }): S
   if (allocator !== undefined && !(allocator instanceof Allocator))
     throw wrongType('allocator', 'an Allocator', allocator);
   const library = start(ort);
-  const pool = allocator ? poolOf(allocator) : deviceSource(0).pool;
-  native.attachOnnxRuntime(library, pool.open());
+  const pool = allocator ? poolOf(allocator) : defaultPool(0).pool;
+  pool.attachOnnxRuntime(library);
 
   const { backend, device } = pool.origin;
   attached.set(`${backend} ${device}`, allocator);
   // A few CPU operators allocate inside a parallel loop, where a refusal would crash the process.
-  const mayRefuseInLoop = backend === 'host' && native.usage(pool.id).limitBytes < totalmem();
+  const mayRefuseInLoop = backend === 'host' && pool.usage().limitBytes < totalmem();
   return {
     ...(mayRefuseInLoop && { intraOpNumThreads: 1 }),
     executionProviders: [backend === 'cuda' ? { name: 'cuda', deviceId: device } : { name: 'cpu' }],

@@ -1,18 +1,15 @@
 // Uploads the next batches on a side stream while the current one is in use.
 import { setImmediate } from 'node:timers';
-import { allocateUnscoped } from './allocate.js';
-import { queueCopy } from './async-copy.js';
-import { freeBuffer, isLive } from './buffer.js';
-import { type DeviceBuffer, endOf, slotOf } from './device-buffer.js';
-import { checkInteger, checkOptions, checkView, wrongType } from './errors.js';
-import { kept } from './lease.js';
-import { native } from './native.js';
-import { isPinnedBuffer, type PinnedBuffer, pinnedLengthOf } from './pinned-buffer.js';
-import { deviceSource } from './pool.js';
-import { checkStream, deviceOf, Stream, streamIdOf } from './stream.js';
-import { waitFor } from './waits.js';
+import { allocateUnscoped } from './buffers/allocate.js';
+import { freeBuffer, needsFreeing } from './buffers/any-buffer.js';
+import { queueCopy } from './buffers/async-copy.js';
+import { copyEndOf, type DeviceBuffer, handOver } from './buffers/device-buffer.js';
+import { isPinnedBuffer, type PinnedBuffer, pinnedLengthOf } from './buffers/pinned-buffer.js';
+import { checkInteger, checkOptions, checkView, wrongType } from './common/errors.js';
+import { defaultPool } from './pools/shared-pools.js';
+import { checkStream, deviceOf, hasReached, markStream, Stream, whenReached } from './streams/stream.js';
 
-const LONGEST_WITHOUT_TURN_MS = 10;
+const LONGEST_WITHOUT_YIELD_MS = 10;
 
 type HostData = ArrayBufferView | PinnedBuffer;
 
@@ -49,7 +46,7 @@ function partsOf(batch: unknown): [string, HostData][] {
 }
 
 function freeUnlessKept(buffers: DeviceBuffer[]): void {
-  for (const buffer of buffers) if (isLive(buffer) && !kept.has(buffer)) freeBuffer(buffer);
+  for (const buffer of buffers) if (needsFreeing(buffer)) freeBuffer(buffer);
 }
 
 /** Wakes whichever of the producer and the consumer is waiting for the other. */
@@ -74,8 +71,8 @@ class Pipeline {
   /** For each place given up, the point on the consumer's stream at which it is free. */
   readonly #released: number[] = [];
   #consumerWaiting = false;
-  #lastTurn = performance.now();
-  #turn: NodeJS.Immediate | undefined;
+  #lastYield = performance.now();
+  #pendingYield: NodeJS.Immediate | undefined;
   #exhausted = false;
   #stopped = false;
   #loading = false;
@@ -116,20 +113,21 @@ class Pipeline {
     await this.#changed.until(() => this.#released.length > 0 || this.#stopped);
     const ticket = this.#released.shift();
     if (ticket === undefined || this.#stopped) return;
-    const stream = streamIdOf(this.consumer);
-    if (!native.streamReached(stream, ticket)) await waitFor(() => ({ id: native.startWait(stream, ticket) }));
+    if (!hasReached(this.consumer, ticket)) await whenReached(this.consumer, ticket);
   }
 
   // A slow loader takes the thread, so the consumer queues its work first. A whole turn of the event loop costs more
   // than a step of ours, so one is spent only on a consumer that awaits, or to keep the rest of the program alive.
   async #letConsumerRun(): Promise<void> {
-    this.#turn ??= setImmediate(() => {
-      this.#turn = undefined;
-      this.#lastTurn = performance.now();
+    this.#pendingYield ??= setImmediate(() => {
+      this.#pendingYield = undefined;
+      this.#lastYield = performance.now();
       this.#changed.notify();
     });
-    const mayHurry = performance.now() - this.#lastTurn < LONGEST_WITHOUT_TURN_MS;
-    await this.#changed.until(() => !this.#turn || (mayHurry && this.#consumerWaiting && this.#ready.length === 0));
+    const mayHurry = performance.now() - this.#lastYield < LONGEST_WITHOUT_YIELD_MS;
+    await this.#changed.until(
+      () => !this.#pendingYield || (mayHurry && this.#consumerWaiting && this.#ready.length === 0),
+    );
   }
 
   #upload(batch: unknown): Upload {
@@ -139,9 +137,9 @@ class Pipeline {
     try {
       for (const [, part] of parts) {
         const bytes = isPinnedBuffer(part) ? pinnedLengthOf(part) : checkView(part, 'each batch').byteLength;
-        const buffer = allocateUnscoped(deviceSource(this.#side.device), bytes, this.#side);
+        const buffer = allocateUnscoped(defaultPool(this.#side.device), bytes, this.#side);
         buffers.push(buffer);
-        ticket = queueCopy(endOf(buffer), part, 0, true, false).id;
+        ticket = queueCopy(copyEndOf(buffer), part, 0, true, false).id;
       }
       if (isHostData(batch)) return { value: buffers[0], buffers, ticket };
       const value = Array.isArray(batch)
@@ -155,7 +153,7 @@ class Pipeline {
   }
 
   /** Undefined at the end. Batches that were loaded before a failure still come first. */
-  async take(): Promise<Upload | undefined> {
+  async nextUpload(): Promise<Upload | undefined> {
     this.#consumerWaiting = true;
     this.#changed.notify();
     await this.#changed.until(
@@ -165,14 +163,14 @@ class Pipeline {
     const [upload] = this.#ready;
     if (!upload && this.#failure) throw this.#failure.error;
     if (!upload) return undefined;
-    for (const buffer of upload.buffers) native.handOver(slotOf(buffer), streamIdOf(this.consumer), upload.ticket);
+    for (const buffer of upload.buffers) handOver(buffer, this.consumer, upload.ticket);
     return this.#ready.shift();
   }
 
   /** Frees a batch now, and its place once the work queued on it is done. */
   release(upload: Upload): void {
     freeUnlessKept(upload.buffers);
-    this.#released.push(native.markStream(streamIdOf(this.consumer)));
+    this.#released.push(markStream(this.consumer));
   }
 
   async stop(): Promise<void> {
@@ -198,7 +196,7 @@ async function* run(
   let upload: Upload | undefined;
   try {
     pipeline = new Pipeline(open(), consumer, depth);
-    for (upload = await pipeline.take(); upload; upload = await pipeline.take()) {
+    for (upload = await pipeline.nextUpload(); upload; upload = await pipeline.nextUpload()) {
       yield upload.value;
       pipeline.release(upload);
     }

@@ -1,7 +1,7 @@
 // What the collector costs, as ratios within one run. It needs no GPU: both costs are the host's.
 const { GCProfiler } = require('node:v8');
 const { Allocator } = require('../dist/index.js');
-const { forceCollection } = require('../dist/gc.js');
+const { forceCollection } = require('../dist/lifetime/gc.js');
 
 const MiB = 1024 ** 2;
 const GiB = 1024 * MiB;

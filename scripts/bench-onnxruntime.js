@@ -4,7 +4,7 @@ const { cpus } = require('node:os');
 const { setTimeout: sleep } = require('node:timers/promises');
 const ort = require('onnxruntime-node');
 const { Allocator } = require('../dist/index.js');
-const { forceCollection } = require('../dist/gc.js');
+const { forceCollection } = require('../dist/lifetime/gc.js');
 const { attach } = require('../dist/onnxruntime.js');
 const { buildEncoder, feedsFor } = require('../examples/onnx/encoder.js');
 

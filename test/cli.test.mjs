@@ -11,7 +11,7 @@ const { smallestCapacity } = require('../dist/cli/placement.js');
 const { withProgress } = require('../dist/cli/progress.js');
 const { timeTrace } = require('../dist/cli/timing.js');
 const { WORKLOADS, workloadFile } = require('../dist/cli/workloads.js');
-const { OPTION_NAMES } = require('../dist/options.js');
+const { OPTION_NAMES } = require('../dist/pools/options.js');
 const { readTrace } = require('../dist/trace/read.js');
 
 const MiB = 2 ** 20;

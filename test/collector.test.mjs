@@ -32,7 +32,7 @@ describe('dropped buffers', () => {
     validate();
   });
 
-  test.each(['new', 'old'])('do not fill a large device first, when the pooled leases are %s', (leases) => {
+  test.each(['new', 'old'])('do not fill a large device first, when the pooled trackers are %s', (trackers) => {
     const peak = inProcess(
       (old) => {
         fresh({ capacity: 80 * GiB });
@@ -42,12 +42,12 @@ describe('dropped buffers', () => {
         for (let i = 0; i < 1000; i++) ca.alloc(64 * MiB);
         return sim.usage().peakBytes;
       },
-      { data: leases === 'old' },
+      { data: trackers === 'old' },
     );
     expect(peak).toBeLessThan(4 * GiB);
   });
 
-  test('on old leases, which a young collection cannot see, are found before an allocation fails', () => {
+  test('on old trackers, which a young collection cannot see, are found before an allocation fails', () => {
     for (const buffer of Array.from({ length: 16 }, () => ca.alloc(64 * MiB))) buffer.free();
     gc();
     gc();
@@ -181,7 +181,7 @@ describe('a raw pointer', () => {
     expect(bytes).toEqual([64 * MiB, 0]);
   });
 
-  test('does not protect the next buffer on the same lease', () => {
+  test('does not protect the next buffer on the same tracker', () => {
     const first = ca.alloc(600 * MiB);
     expect(first.ptr).toBeGreaterThan(0n);
     first.free();

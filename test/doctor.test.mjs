@@ -16,10 +16,10 @@ function node(args, env) {
   });
 }
 
-/** `setup` runs first, in the command's process, with `sim` and `Lab` in scope. */
+/** `setup` runs first, in the command's process, with `sim` and `RawDriver` in scope. */
 function cli(args, { env, setup } = {}) {
   const main = resolve('dist/cli/main.js');
-  const script = `const sim = require('./test/support/sim.js'), { Lab } = require('./dist/cli/lab.js');
+  const script = `const sim = require('./test/support/sim.js'), { RawDriver } = require('./dist/cli/raw-driver.js');
     ${setup}; require(process.argv[1]);`;
   const { status, stdout, stderr } = node([...(setup ? ['-e', script] : []), main, ...args], env);
   return { status, stdout, stderr, json: args.includes('--json') && stdout ? JSON.parse(stdout) : undefined };
@@ -104,8 +104,8 @@ describe('the self-test', () => {
   });
 
   it('counts the corrupted words of a payload', () => {
-    const setup = `const { checkPattern } = Lab.prototype;
-      Lab.prototype.checkPattern = function (stream, buffer, ...rest) {
+    const setup = `const { checkPattern } = RawDriver.prototype;
+      RawDriver.prototype.checkPattern = function (stream, buffer, ...rest) {
         if (buffer.byteLength === 2 ** 21) sim.queueFill(stream, buffer.ptr + 4096n, 5 * 4, 0xee);
         checkPattern.call(this, stream, buffer, ...rest);
       }`;
@@ -116,7 +116,7 @@ describe('the self-test', () => {
   });
 
   it('notices a kernel that checks nothing, and free memory that does not rise', () => {
-    const setup = 'Lab.prototype.checkPattern = () => {}; Lab.prototype.freeBytes = () => 2 ** 30';
+    const setup = 'RawDriver.prototype.checkPattern = () => {}; RawDriver.prototype.freeBytes = () => 2 ** 30';
     expect(selfTest({ setup, env: SEGMENTS_ONLY }).failed).toMatchObject([
       { name: 'kernels', reason: expect.stringContaining('0 of 3') },
       { name: 'emptyCache', reason: expect.stringContaining('rose by 0 B') },
@@ -136,9 +136,9 @@ describe('the self-test', () => {
 
 describe("bench's baselines", () => {
   it('time both allocators, and each virtual-memory call at the sizes that fit', () => {
-    const setup = `const { measureBaselines } = require('./dist/cli/baselines.js'), { Lab } = require('./dist/cli/lab.js');
-      const sim = require('./test/support/sim.js'), lab = new Lab(0);
-      console.log(JSON.stringify({ ...measureBaselines(lab, true), usage: sim.usage(), calls: sim.calls() }))`;
+    const setup = `const { measureBaselines } = require('./dist/cli/baselines.js'), { RawDriver } = require('./dist/cli/raw-driver.js');
+      const sim = require('./test/support/sim.js'), driver = new RawDriver(0);
+      console.log(JSON.stringify({ ...measureBaselines(driver, true), usage: sim.usage(), calls: sim.calls() }))`;
     const { allocators, virtualMemoryCalls, usage, calls } = JSON.parse(
       node(['-e', setup], { SIM_CAPACITY: '64MiB' }).stdout,
     );

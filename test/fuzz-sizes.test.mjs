@@ -5,8 +5,8 @@ import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 
 const require = createRequire(import.meta.url);
-const { parseOptions } = require('../dist/options.js');
-const { formatSize, parseSize } = require('../dist/size.js');
+const { parseOptions } = require('../dist/pools/options.js');
+const { formatSize, parseSize } = require('../dist/common/size.js');
 const { fuzz, timeout } = require('./support/fuzz.js');
 
 const MOST = 2n ** 53n - 1n;

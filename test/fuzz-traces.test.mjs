@@ -13,7 +13,7 @@ const require = createRequire(import.meta.url);
 const { readTrace } = require('../dist/trace/read.js');
 const { TraceError } = require('../dist/trace/error.js');
 const { ALLOC, FAILED, FREE } = require('../dist/trace/trace.js');
-const { toPickle } = require('../dist/pickle-writer.js');
+const { toPickle } = require('../dist/observe/pickle-writer.js');
 const { fuzz, timeout } = require('./support/fuzz.js');
 
 const fixture = (name) => readFileSync(new URL(`fixtures/traces/${name}`, import.meta.url));

@@ -29,7 +29,7 @@ test('require loads neither the command nor the trace readers, and hides the ins
     require('cuda-allocator').alloc(1);
     const extra = Object.keys(require.cache).filter((file) => /dist.(cli|trace)./.test(file));
     try {
-      require('cuda-allocator/dist/native.js');
+      require('cuda-allocator/dist/binding/native.js');
     } catch ({ code }) {
       console.log(JSON.stringify({ extra, code }));
     }`;

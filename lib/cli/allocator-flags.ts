@@ -1,7 +1,7 @@
 // The allocator's options as flags. A flag takes the same text as the option's environment variable.
 
 import type { Options, Size } from '../index.js';
-import { OPTION_NAMES, parseEnvironment, variableOf } from '../options.js';
+import { OPTION_NAMES, parseEnvironment, variableOf } from '../pools/options.js';
 import { type Flag, type Flags, type FlagValues, UsageError, wholeNumberFlag } from './command.js';
 import type { AllocatorOptions } from './player.js';
 

@@ -1,9 +1,9 @@
 // What the driver's own calls cost, for `bench` to set beside the allocator's.
 
-import { formatSize } from '../size.js';
+import { formatSize } from '../common/size.js';
 import type { BackendInUse } from './backend.js';
 import { formatTime } from './format.js';
-import type { Lab } from './lab.js';
+import type { RawDriver } from './raw-driver.js';
 import { formatTable } from './table.js';
 import { fastestBatch, HOT_LOOP_BYTES } from './timing.js';
 
@@ -29,43 +29,43 @@ export interface Baselines {
   virtualMemoryCalls: { handleBytes: number; ns: CallTimes }[];
 }
 
-export function measureBaselines(lab: Lab, virtualMemory: boolean): Baselines {
+export function measureBaselines(driver: RawDriver, virtualMemory: boolean): Baselines {
   // Half, since another process may take memory meanwhile.
-  const fits = (bytes: number): boolean => bytes % lab.granularity() === 0 && bytes <= lab.freeBytes() / 2;
+  const fits = (bytes: number): boolean => bytes % driver.granularity() === 0 && bytes <= driver.freeBytes() / 2;
   return {
     allocators: [
-      { name: 'cuMemAlloc', nsPerPair: timeRaw(lab) },
-      { name: 'cuMemAllocAsync', nsPerPair: timeDriverPool(lab) },
+      { name: 'cuMemAlloc', nsPerPair: timeRaw(driver) },
+      { name: 'cuMemAllocAsync', nsPerPair: timeDriverPool(driver) },
     ],
     virtualMemoryCalls: (virtualMemory ? HANDLE_SIZES.filter(fits) : []).map((handleBytes) => ({
       handleBytes,
-      ns: medianCycle(lab, handleBytes),
+      ns: medianCycle(driver, handleBytes),
     })),
   };
 }
 
-function timeRaw(lab: Lab): number {
+function timeRaw(driver: RawDriver): number {
   return fastestBatch((pairs) => {
     const start = performance.now();
-    for (let i = 0; i < pairs; i++) lab.rawFree(lab.rawAlloc(HOT_LOOP_BYTES));
+    for (let i = 0; i < pairs; i++) driver.rawFree(driver.rawAlloc(HOT_LOOP_BYTES));
     return performance.now() - start;
   });
 }
 
-function timeDriverPool(lab: Lab): number | null {
-  if (lab.timeDriverPool(HOT_LOOP_BYTES, 1) === null) return null;
-  return fastestBatch((pairs) => ((lab.timeDriverPool(HOT_LOOP_BYTES, pairs) as number) * pairs) / 1e6);
+function timeDriverPool(driver: RawDriver): number | null {
+  if (driver.timeDriverPool(HOT_LOOP_BYTES, 1) === null) return null;
+  return fastestBatch((pairs) => ((driver.timeDriverPool(HOT_LOOP_BYTES, pairs) as number) * pairs) / 1e6);
 }
 
-function medianCycle(lab: Lab, bytes: number): CallTimes {
+function medianCycle(driver: RawDriver, bytes: number): CallTimes {
   const deadline = performance.now() + HANDLE_BUDGET_MS;
   const cycles: CallTimes[] = [];
-  while (cycles.length < LEAST_CYCLES || performance.now() < deadline) cycles.push(timeCycle(lab, bytes));
+  while (cycles.length < LEAST_CYCLES || performance.now() < deadline) cycles.push(timeCycle(driver, bytes));
   const median = (values: number[]): number => values.sort((a, b) => a - b)[values.length >> 1];
   return Object.fromEntries(CALLS.map((call) => [call, median(cycles.map((cycle) => cycle[call]))])) as CallTimes;
 }
 
-function timeCycle(lab: Lab, bytes: number): CallTimes {
+function timeCycle(driver: RawDriver, bytes: number): CallTimes {
   const ns = {} as CallTimes;
   const timed = <T>(name: keyof CallTimes, call: () => T): T => {
     const start = performance.now();
@@ -73,13 +73,13 @@ function timeCycle(lab: Lab, bytes: number): CallTimes {
     ns[name] = Math.round((performance.now() - start) * 1e6);
     return result;
   };
-  const address = timed('cuMemAddressReserve', () => lab.reserve(bytes));
-  const handle = timed('cuMemCreate', () => lab.create(bytes));
-  timed('cuMemMap', () => lab.map(address, bytes, handle));
-  timed('cuMemSetAccess', () => lab.setAccess(address, bytes));
-  timed('cuMemUnmap', () => lab.unmap(address, bytes));
-  timed('cuMemRelease', () => lab.release(handle));
-  timed('cuMemAddressFree', () => lab.freeRange(address, bytes));
+  const address = timed('cuMemAddressReserve', () => driver.reserve(bytes));
+  const handle = timed('cuMemCreate', () => driver.create(bytes));
+  timed('cuMemMap', () => driver.map(address, bytes, handle));
+  timed('cuMemSetAccess', () => driver.setAccess(address, bytes));
+  timed('cuMemUnmap', () => driver.unmap(address, bytes));
+  timed('cuMemRelease', () => driver.release(handle));
+  timed('cuMemAddressFree', () => driver.freeRange(address, bytes));
   return ns;
 }
 

@@ -1,7 +1,7 @@
 // What a subcommand is. One table of flags drives both its parsing and its help.
 
 import { parseArgs } from 'node:util';
-import { nearest } from '../errors.js';
+import { nearest } from '../common/errors.js';
 import { formatTable } from './table.js';
 
 /** A mistake on the command line. */

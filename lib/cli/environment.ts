@@ -1,6 +1,6 @@
 // The variables that commands do not heed.
 
-import { OPTION_NAMES, variableOf } from '../options.js';
+import { OPTION_NAMES, variableOf } from '../pools/options.js';
 
 export const RECORD_VARIABLE = 'CUDA_ALLOCATOR_RECORD';
 

@@ -1,7 +1,7 @@
 // A training-shaped loop (load, upload, allocate, kernel, free), written the naive way and our way.
 import { performance } from 'node:perf_hooks'; // the global is a getter, and a loop over it makes garbage
 import { alloc, allocPinned, type PinnedBuffer, pinnedStats, prefetch, Stream, stats } from '../index.js';
-import type { Lab } from './lab.js';
+import type { RawDriver } from './raw-driver.js';
 
 export interface Shape {
   steps: number;
@@ -27,17 +27,17 @@ function load({ loadMs }: Shape): void {
 }
 
 async function measure(
-  lab: Lab,
+  driver: RawDriver,
   shape: Shape,
   loop: (steps: number) => Promise<void>,
   driverAllocs: () => number,
 ): Promise<LoopResult> {
   await loop(WARM_UP_STEPS);
-  lab.takeBusyMilliseconds();
+  driver.takeBusyMilliseconds();
   const before = driverAllocs();
   const start = performance.now();
   await loop(shape.steps);
-  const busyMs = lab.takeBusyMilliseconds();
+  const busyMs = driver.takeBusyMilliseconds();
   const elapsedMs = performance.now() - start;
   return {
     stepsPerSecond: (shape.steps * 1000) / elapsedMs,
@@ -46,26 +46,26 @@ async function measure(
   };
 }
 
-export function runNaive(lab: Lab, shape: Shape): Promise<LoopResult> {
+export function runNaive(driver: RawDriver, shape: Shape): Promise<LoopResult> {
   const batch = new Uint8Array(shape.batchBytes).fill(1);
   let allocations = 0;
   const rawAlloc = (): number => {
     allocations++;
-    return lab.rawAlloc(shape.batchBytes);
+    return driver.rawAlloc(shape.batchBytes);
   };
   const loop = async (steps: number): Promise<void> => {
     for (let step = 0; step < steps; step++) {
       load(shape);
       const input = rawAlloc();
-      lab.rawWrite(input, batch);
+      driver.rawWrite(input, batch);
       const activations = rawAlloc();
-      lab.busyWait(0n, shape.kernelMs);
-      lab.synchronize(); // cuMemFree usually waits by itself, but does not promise to
-      lab.rawFree(activations);
-      lab.rawFree(input);
+      driver.busyWait(0n, shape.kernelMs);
+      driver.synchronize(); // cuMemFree usually waits by itself, but does not promise to
+      driver.rawFree(activations);
+      driver.rawFree(input);
     }
   };
-  return measure(lab, shape, loop, () => allocations);
+  return measure(driver, shape, loop, () => allocations);
 }
 
 function* pinnedBatches(shape: Shape, steps: number): Generator<PinnedBuffer> {
@@ -76,14 +76,14 @@ function* pinnedBatches(shape: Shape, steps: number): Generator<PinnedBuffer> {
   }
 }
 
-export async function runPrefetching(lab: Lab, shape: Shape, device: number): Promise<LoopResult> {
+export async function runPrefetching(driver: RawDriver, shape: Shape, device: number): Promise<LoopResult> {
   using stream = new Stream({ device });
   const loop = async (steps: number): Promise<void> => {
     for await (const input of prefetch(pinnedBatches(shape, steps), { stream })) {
       using _activations = alloc(input.byteLength, { stream });
-      lab.busyWait(stream.handle, shape.kernelMs);
+      driver.busyWait(stream.handle, shape.kernelMs);
     }
     await stream.synchronize();
   };
-  return await measure(lab, shape, loop, () => stats(device).driverAllocs + pinnedStats().driverAllocs);
+  return await measure(driver, shape, loop, () => stats(device).driverAllocs + pinnedStats().driverAllocs);
 }

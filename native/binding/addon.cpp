@@ -1,4 +1,4 @@
-// The addon's entry point. lib/native.ts describes what it exports.
+// The addon's entry point. lib/binding/native.ts describes what it exports.
 #include "backend/platform.h"
 #include "binding/glue.h"
 
@@ -25,11 +25,11 @@ Napi::Object initialize(Napi::Env env, Napi::Object target) {
   Exports exports(target, *state);
   exportPools(exports);
   exportBuffers(exports);
-  exportLeases(exports);
+  exportTrackers(exports);
   exportStreams(exports);
   exportWaits(exports);
   exportObserving(exports);
-  exportLab(exports);
+  exportRawDriver(exports);
   exportOnnxRuntime(exports);
   return target;
 }

@@ -13,7 +13,7 @@ void throwCurrent(napi_env env) noexcept {
 }
 
 // The two hot calls take no JavaScript values, as converting them would cost more than the work.
-napi_value take(napi_env env, napi_callback_info /*info*/) {
+napi_value allocateCached(napi_env env, napi_callback_info /*info*/) {
   ThreadState& state = ThreadState::of(env);
   HotArguments& arguments = *state.arguments;
   try {
@@ -32,7 +32,7 @@ napi_value take(napi_env env, napi_callback_info /*info*/) {
   return nullptr;
 }
 
-napi_value give(napi_env env, napi_callback_info /*info*/) {
+napi_value freeSlot(napi_env env, napi_callback_info /*info*/) {
   ThreadState& state = ThreadState::of(env);
   try {
     Slot& slot = state.slots.at(state.arguments->slot);
@@ -64,7 +64,7 @@ Buffer bufferAt(ThreadState& state, const Info& info, std::size_t index = 0) { r
 
 Napi::Value exposeAddress(ThreadState& state, const Info& info) {
   Slot& slot = state.slots.at(idAt(info, 0));
-  if (slot.block) slot.expose(state.turn);
+  if (slot.block) slot.expose(state.addressEpoch);
   return toNumber(info.Env(), slot.block ? slot.block->address : 0);
 }
 
@@ -132,8 +132,8 @@ void closeView(ThreadState& state, const Info& info) {
 }  // namespace
 
 void exportBuffers(Exports& exports) {
-  exports.addRaw("take", take);
-  exports.addRaw("give", give);
+  exports.addRaw("allocateCached", allocateCached);
+  exports.addRaw("freeSlot", freeSlot);
   exports.add<allocate>("allocate");
   exports.add<exposeAddress>("exposeAddress");
   exports.add<write>("write");

@@ -79,7 +79,7 @@ std::span<std::uint8_t> toSpan(Napi::Value value) {
   return {static_cast<std::uint8_t*>(data), length};
 }
 
-// lib/options.ts has checked these.
+// lib/pools/options.ts has checked these.
 Options toOptions(Napi::Value value) {
   const auto object = value.As<Napi::Object>();
   Options options;

@@ -62,11 +62,11 @@ class Exports {
 
 void exportPools(Exports& exports);
 void exportBuffers(Exports& exports);
-void exportLeases(Exports& exports);
+void exportTrackers(Exports& exports);
 void exportStreams(Exports& exports);
 void exportWaits(Exports& exports);
 void exportObserving(Exports& exports);
-void exportLab(Exports& exports);
+void exportRawDriver(Exports& exports);
 void exportOnnxRuntime(Exports& exports);
 
 }  // namespace cuda_allocator::binding

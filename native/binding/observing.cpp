@@ -1,4 +1,4 @@
-// Recording, snapshots, and news of memory given back.
+// Recording, snapshots, and events for memory given back.
 #include "binding/glue.h"
 #include "binding/notifier.h"
 
@@ -37,7 +37,7 @@ void onRelease(ThreadState& state, const Info& info) {
   state.releases.emplace([notifier = Notifier::create(info[0].As<Napi::Function>())] { notifier->notify(0); });
 }
 
-Napi::Value takeReleases(ThreadState& state, const Info& info) {
+Napi::Value drainReleases(ThreadState& state, const Info& info) {
   Napi::Array result = Napi::Array::New(info.Env());
   for (const auto& [source, bytes] : state.releases ? state.releases->take() : ReleaseFeed::Totals()) {
     Napi::Object release = Napi::Object::New(info.Env());
@@ -59,7 +59,7 @@ void exportObserving(Exports& exports) {
   exports.add<takeRecordingFailure>("takeRecordingFailure");
   exports.add<listBlocks>("listBlocks");
   exports.add<onRelease>("onRelease");
-  exports.add<takeReleases>("takeReleases");
+  exports.add<drainReleases>("drainReleases");
 }
 
 }  // namespace cuda_allocator::binding

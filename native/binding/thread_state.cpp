@@ -34,7 +34,7 @@ void ThreadState::forgetPool(std::uint32_t id) {
 
 Buffer ThreadState::buffer(std::uint32_t slot) {
   const Slot& found = slots.at(slot);
-  if (!found.block) throw std::logic_error("the lease has no buffer");
+  if (!found.block) throw std::logic_error("the tracker has no buffer");
   return {pools.at(found.pool()).pool, found.block};
 }
 
@@ -48,10 +48,10 @@ void ThreadState::freeOnceUnviewed(std::uint32_t id, FreeCause cause) {
 }
 
 void ThreadState::removeSlot(std::uint32_t id) {
-  napi_ref lease = slots.at(id).lease;
+  napi_ref tracker = slots.at(id).tracker;
   slots.remove(id);
   viewGuards.erase(id);
-  napi_delete_reference(env, lease);
+  napi_delete_reference(env, tracker);
 }
 
 // Nothing here waits: the reaper gives the memory back once the GPU is done with it.

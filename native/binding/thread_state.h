@@ -11,19 +11,20 @@
 
 namespace cuda_allocator::binding {
 
-// The native half of a lease: a reusable token that the collector watches on behalf of one buffer after another.
-// The block's tag holds the id of its pool and, above that, the turn in which its address was last read.
+// The native half of a tracker: a reusable token that the collector watches on behalf of one buffer after another.
+// The block's tag holds the id of its pool and, above that, the epoch in which its address was last read.
+// An epoch lasts until the event loop next turns.
 struct Slot {
   static constexpr std::uint32_t kPools = 1U << 20;
-  static constexpr std::uint32_t kLastTurn = ~0U / kPools;  // they wrap, which at worst spares a buffer for a turn
+  static constexpr std::uint32_t kLastEpoch = ~0U / kPools;  // epochs wrap, which at worst spares a buffer once more
 
-  napi_ref lease = nullptr;  // weak
+  napi_ref tracker = nullptr;  // weak
   Block* block = nullptr;
 
   std::uint32_t pool() const { return block->tag % kPools; }
-  bool exposedIn(std::uint32_t turn) const { return block->tag / kPools == turn; }
-  void expose(std::uint32_t turn) const { block->tag = pool() + (turn * kPools); }
-  explicit operator bool() const { return lease != nullptr; }
+  bool exposedIn(std::uint32_t epoch) const { return block->tag / kPools == epoch; }
+  void expose(std::uint32_t epoch) const { block->tag = pool() + (epoch * kPools); }
+  explicit operator bool() const { return tracker != nullptr; }
 };
 
 struct PoolEntry {
@@ -44,7 +45,7 @@ struct ViewGuard {
   FreeCause cause = FreeCause::Swept;
 };
 
-// The arguments of the two hot calls, shared with JavaScript. `take` answers a miss with a slot of -1.
+// The arguments of the two hot calls, shared with JavaScript. `allocateCached` answers a miss with a slot of -1.
 struct HotArguments {
   double bytes;
   std::int32_t slot;
@@ -107,7 +108,7 @@ class ThreadState {
   std::shared_ptr<Notifier> notifier;
   std::optional<ReleaseFeed> releases;
   std::uint32_t lastWait = 0;
-  std::uint32_t turn = 1;
+  std::uint32_t addressEpoch = 1;
 
  private:
   // One thread, usually the only one, is found without a call into Node. Only that thread touches firstState_.

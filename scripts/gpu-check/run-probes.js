@@ -5,7 +5,7 @@ const { dirname, join } = require('node:path');
 const ca = require('cuda-allocator');
 const { probes } = require('./probes.js');
 
-const { Lab } = require(join(dirname(require.resolve('cuda-allocator')), 'cli/lab.js'));
+const { RawDriver } = require(join(dirname(require.resolve('cuda-allocator')), 'cli/raw-driver.js'));
 
 const PROBE_MS = 15_000;
 /** Probes stop starting here, so that the findings are printed before run.sh's time limit. */
@@ -16,9 +16,9 @@ const ALL_MS = 70_000;
 /** @type {(name: string) => Outcome} */
 function runHere(name) {
   try {
-    // Global, as a lab that was collected would take the context with it.
-    globalThis.lab = new Lab(0);
-    const { holds, detail } = probes[name].run(globalThis.lab);
+    // Global, as a driver that was collected would take the context with it.
+    globalThis.driver = new RawDriver(0);
+    const { holds, detail } = probes[name].run(globalThis.driver);
     return { result: holds ? 'holds' : 'does not hold', detail };
   } catch (error) {
     return { result: 'error', detail: error.message };

@@ -3,7 +3,7 @@
 // clang-format off
 #include "backend/cuda_api.h"
 #include "backend/nvml_api.h"
-#include "lab/lab_api.h"
+#include "raw_driver/raw_driver_api.h"
 
 #include <cuda.h>
 #include <cudaTypedefs.h>
@@ -97,7 +97,7 @@ SAME_FIELD(nvmlProcessInfo_v1_t, usedGpuMemory);
 
 #define SAME_CONSTANT(name, real, value) static_assert(cu::name == static_cast<int>(real), #real);
 CUDA_ALLOCATOR_CONSTANTS(SAME_CONSTANT)
-CUDA_ALLOCATOR_LAB_CONSTANTS(SAME_CONSTANT)
+CUDA_ALLOCATOR_RAW_DRIVER_CONSTANTS(SAME_CONSTANT)
 #define SAME_ERROR(name, value, fatal) static_assert(CUDA_ERROR_##name == (value), "CUDA_ERROR_" #name);
 CUDA_ALLOCATOR_ERRORS(SAME_ERROR)
 static_assert(nvml::kSuccess == NVML_SUCCESS);
@@ -115,7 +115,7 @@ static_assert(nvml::kNotAvailable == static_cast<unsigned long long>(NVML_VALUE_
 namespace cu {
 CUDA_ALLOCATOR_FUNCTIONS(SAME_FUNCTION)
 CUDA_ALLOCATOR_VIRTUAL_MEMORY_FUNCTIONS(SAME_FUNCTION)
-CUDA_ALLOCATOR_LAB_FUNCTIONS(SAME_FUNCTION)
+CUDA_ALLOCATOR_RAW_DRIVER_FUNCTIONS(SAME_FUNCTION)
 }  // namespace cu
 
 namespace nvml {

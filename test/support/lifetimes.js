@@ -4,7 +4,7 @@ const { GCProfiler } = require('node:v8');
 const { Worker } = require('node:worker_threads');
 const harness = require('./harness.js');
 const { turn, until } = require('./waiting.js');
-const { forceCollection } = require('../../dist/gc.js');
+const { forceCollection } = require('../../dist/lifetime/gc.js');
 
 const gc = () => forceCollection('full');
 

@@ -1,6 +1,6 @@
 // What the tests of queued work share. None of it measures time.
-const { forceCollection } = require('../../dist/gc.js');
-const { sweep } = require('../../dist/lease.js');
+const { forceCollection } = require('../../dist/lifetime/gc.js');
+const { sweep } = require('../../dist/lifetime/tracker.js');
 const { ca, sim } = require('./harness.js');
 const { turn, until } = require('./waiting.js');
 

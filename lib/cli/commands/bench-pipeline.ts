@@ -1,12 +1,12 @@
 // `cuda-allocator bench pipeline`: how busy the GPU is without and with the cache and prefetch.
 
-import { formatSize, parseSize } from '../../size.js';
+import { formatSize, parseSize } from '../../common/size.js';
 import { allocatorOptions, BACKEND_FLAGS } from '../allocator-flags.js';
 import { describeBackend, findBackend } from '../backend.js';
 import { type Command, type FlagValues, JSON_FLAG, UsageError, wholeNumberFlag } from '../command.js';
 import { ignoreEnvironment } from '../environment.js';
-import { Lab } from '../lab.js';
 import { type LoopResult, runNaive, runPrefetching, type Shape } from '../pipeline.js';
+import { RawDriver } from '../raw-driver.js';
 import { formatTable } from '../table.js';
 
 export const benchPipeline: Command = {
@@ -39,9 +39,9 @@ async function run(operands: string[], flags: FlagValues): Promise<number> {
     console.error(`cuda-allocator: bench pipeline needs a GPU, and ${backend.fallbackReason}`);
     return 1;
   }
-  using lab = new Lab(backend.device);
-  const naive = await runNaive(lab, shape);
-  const prefetching = await runPrefetching(lab, shape, backend.device);
+  using driver = new RawDriver(backend.device);
+  const naive = await runNaive(driver, shape);
+  const prefetching = await runPrefetching(driver, shape, backend.device);
   if (flags.json) {
     console.log(JSON.stringify({ ...backend, ...shape, naive, prefetch: prefetching }, null, 2));
     return 0;

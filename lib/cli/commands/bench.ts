@@ -1,7 +1,7 @@
 // `cuda-allocator bench`: every setting on the hot loop and on each workload.
 
 import { existsSync } from 'node:fs';
-import { formatSize } from '../../size.js';
+import { formatSize } from '../../common/size.js';
 import { formatCount } from '../../trace/limits.js';
 import type { Trace } from '../../trace/trace.js';
 import { allocatorOptions, BACKEND_FLAGS } from '../allocator-flags.js';
@@ -10,11 +10,11 @@ import { type Baselines, formatBaselines, measureBaselines } from '../baselines.
 import { type Command, type FlagValues, JSON_FLAG, UsageError } from '../command.js';
 import { ignoreEnvironment } from '../environment.js';
 import { formatRatio, formatTime } from '../format.js';
-import { Lab } from '../lab.js';
 import { loadTrace } from '../load.js';
 import { ampleCapacity, measurePlacement, type Placement } from '../placement.js';
 import { type AllocatorOptions, isOutOfMemory } from '../player.js';
 import { type ShowProgress, withProgress } from '../progress.js';
+import { RawDriver } from '../raw-driver.js';
 import { formatTable } from '../table.js';
 import { HOT_LOOP_BYTES, timeHotLoop, timeTrace } from '../timing.js';
 import { WORKLOADS, workloadFile } from '../workloads.js';
@@ -81,8 +81,8 @@ function measure(traces: Map<string, Trace>, backend: BackendInUse, show: ShowPr
   // The mode is spelled out so that the host places as the device does, even one without virtual memory.
   const base = { backend: backend.backend, device: backend.device, virtualMemory: backend.virtualMemory };
   // It also keeps the context alive, which a real driver would take most of a second to make anew for each setting.
-  using lab = backend.backend === 'cuda' ? new Lab(backend.device) : null;
-  const baselines = lab && measureBaselines(lab, backend.virtualMemory);
+  using driver = backend.backend === 'cuda' ? new RawDriver(backend.device) : null;
+  const baselines = driver && measureBaselines(driver, backend.virtualMemory);
   let done = 0;
   const eachSetting = <T>(name: string, measureOne: (options: AllocatorOptions) => T): ({ setting: string } & T)[] =>
     SETTINGS.map(([setting, options]) => {

@@ -1,6 +1,6 @@
 // `cuda-allocator doctor`: what the allocator finds on this machine, and whether it works there.
 
-import { variableOf } from '../../options.js';
+import { variableOf } from '../../pools/options.js';
 import { type Command, type FlagValues, JSON_FLAG, UsageError, wholeNumberFlag } from '../command.js';
 import { formatReport } from '../doctor/format.js';
 import { examine } from '../doctor/report.js';

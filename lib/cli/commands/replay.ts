@@ -1,6 +1,6 @@
 // `cuda-allocator replay`: one trace, one setting.
 
-import { formatSize, parseSize } from '../../size.js';
+import { formatSize, parseSize } from '../../common/size.js';
 import { located } from '../../trace/error.js';
 import { formatCount } from '../../trace/limits.js';
 import { lineOf, type Trace } from '../../trace/trace.js';

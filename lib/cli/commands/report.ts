@@ -1,7 +1,7 @@
 // `cuda-allocator report`: one trace under two settings, as a page.
 
 import { statSync, writeFileSync } from 'node:fs';
-import { formatSize } from '../../size.js';
+import { formatSize } from '../../common/size.js';
 import { type Command, type FlagValues, UsageError } from '../command.js';
 import { loadTrace, TRACE_FLAGS } from '../load.js';
 import type { AllocatorOptions } from '../player.js';

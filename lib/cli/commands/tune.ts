@@ -1,6 +1,6 @@
 // `cuda-allocator tune`: one trace, many settings, one recommendation.
 
-import { parseSize } from '../../size.js';
+import { parseSize } from '../../common/size.js';
 import { allocatorOptions } from '../allocator-flags.js';
 import { type Command, type FlagValues, JSON_FLAG, UsageError } from '../command.js';
 import { ignoreEnvironment } from '../environment.js';

@@ -1,13 +1,13 @@
 // The self-test's checks. Each throws if it fails, and leaves its buffers to be freed with its pool.
 
+import { formatSize } from '../../common/size.js';
 import { type Allocator, allocPinned, type DeviceBuffer, Stream } from '../../index.js';
-import { formatSize } from '../../size.js';
-import type { Lab } from '../lab.js';
 import { isOutOfMemory } from '../player.js';
+import type { RawDriver } from '../raw-driver.js';
 import { type Payloads, patternWord } from './payloads.js';
 
 export interface Rig {
-  lab: Lab;
+  driver: RawDriver;
   device: number;
   /** Empty, with a limit of `LIMIT` and no thresholds. */
   pool: Allocator;
@@ -70,10 +70,10 @@ function splits(rig: Rig): void {
 }
 
 function movedHandles(rig: Rig): void {
-  const { lab, pool, payloads } = rig;
+  const { driver, pool, payloads } = rig;
   const mark = 0xa5;
   const buffers = Array.from({ length: 4 }, () => written(rig, LIMIT / 4));
-  lab.busyWait(0n, DELAY_MS);
+  driver.busyWait(0n, DELAY_MS);
   for (const buffer of [buffers[0], buffers[2]]) {
     payloads.check(buffer);
     buffer.fill(mark);
@@ -90,13 +90,13 @@ function movedHandles(rig: Rig): void {
 }
 
 function streams(rig: Rig): void {
-  const { lab, device, payloads } = rig;
+  const { driver, device, payloads } = rig;
   using first = new Stream({ device });
   using second = new Stream({ device });
   // Over half the limit, so each buffer needs the memory that a late check of the one before has yet to read.
   const bytes = (LIMIT * 5) / 8;
   const checkLate = (buffer: DeviceBuffer, stream: Stream): void => {
-    lab.busyWait(stream.handle, DELAY_MS);
+    driver.busyWait(stream.handle, DELAY_MS);
     payloads.check(buffer, stream);
   };
   const shared = written(rig, bytes, first);
@@ -122,14 +122,14 @@ async function pinnedCopies(rig: Rig): Promise<void> {
   payloads.verify();
 }
 
-function emptyCache({ lab, pool }: Rig): void {
+function emptyCache({ driver, pool }: Rig): void {
   let gained = 0;
   // The driver's figure is for the whole device, so another process can spoil an attempt.
   for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
     for (const buffer of [pool.alloc(LIMIT / 2), pool.alloc(LIMIT / 2)]) buffer.free();
-    const before = lab.freeBytes();
+    const before = driver.freeBytes();
     const returned = pool.emptyCache();
-    gained = lab.freeBytes() - before;
+    gained = driver.freeBytes() - before;
     expect(returned === LIMIT, `emptyCache() returned ${formatSize(returned)} of ${formatSize(LIMIT)}`);
     if (gained >= 0.9 * LIMIT) return;
   }

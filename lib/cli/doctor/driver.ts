@@ -1,6 +1,6 @@
 // The state of the CUDA driver, and what to do about it.
 
-import { describeDriver, type NativeDriver } from '../lab.js';
+import { describeDriver, type NativeDriver } from '../raw-driver.js';
 
 export interface DriverReport {
   state: NativeDriver['state'];

@@ -1,6 +1,6 @@
 // `doctor`'s report as text.
 
-import { formatSize } from '../../size.js';
+import { formatSize } from '../../common/size.js';
 import { formatTable } from '../table.js';
 import type { DeviceReport } from './devices.js';
 import type { DriverReport } from './driver.js';

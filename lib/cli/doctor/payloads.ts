@@ -1,7 +1,7 @@
 // Patterns that a kernel writes into buffers and later counts the wrong words of.
 
 import { Allocator, type DeviceBuffer, type Stream } from '../../index.js';
-import type { Extent, Lab } from '../lab.js';
+import type { Extent, RawDriver } from '../raw-driver.js';
 
 /** Word `index` of a pattern, as native/kernels/kernels.cu computes it. */
 export const patternWord = (seed: number, index: number): number => (seed + Math.imul(index, 2654435761)) >>> 0;
@@ -10,14 +10,14 @@ export const patternWord = (seed: number, index: number): number => (seed + Math
 let lastSeed = 0;
 
 export class Payloads {
-  readonly #lab: Lab;
+  readonly #driver: RawDriver;
   /** Its own pool, so that the counter takes nothing from the pool being tested. */
   readonly #pool: Allocator;
   readonly #counter: DeviceBuffer;
   readonly #seeds = new WeakMap<Extent, number>();
 
-  constructor(lab: Lab, device: number) {
-    this.#lab = lab;
+  constructor(driver: RawDriver, device: number) {
+    this.#driver = driver;
     this.#pool = new Allocator({ backend: 'cuda', device, virtualMemory: false });
     this.#counter = this.#pool.alloc(8);
     this.#counter.write(new BigUint64Array(1));
@@ -26,18 +26,18 @@ export class Payloads {
   /** Queues a pattern that no other buffer has, and returns its seed. */
   write(buffer: Extent, stream?: Stream): number {
     this.#seeds.set(buffer, ++lastSeed);
-    this.#lab.writePattern(stream?.handle ?? 0n, buffer, lastSeed);
+    this.#driver.writePattern(stream?.handle ?? 0n, buffer, lastSeed);
     return lastSeed;
   }
 
   /** Queues a comparison with what was written to `original`. */
   check(buffer: Extent, stream?: Stream, original: Extent = buffer): void {
-    this.#lab.checkPattern(stream?.handle ?? 0n, buffer, this.#seeds.get(original) ?? 0, this.#counter);
+    this.#driver.checkPattern(stream?.handle ?? 0n, buffer, this.#seeds.get(original) ?? 0, this.#counter);
   }
 
   /** Waits for every stream, and returns the count since the last call. */
   takeWrongWords(): number {
-    this.#lab.synchronize();
+    this.#driver.synchronize();
     const [wrong] = this.#counter.read(new BigUint64Array(1));
     this.#counter.write(new BigUint64Array(1));
     return Number(wrong);
@@ -45,7 +45,7 @@ export class Payloads {
 
   /** Checks these too, then throws if any check so far has found a wrong word. */
   verify(buffers: readonly Extent[] = []): void {
-    this.#lab.synchronize();
+    this.#driver.synchronize();
     for (const buffer of buffers) this.check(buffer);
     const wrong = this.takeWrongWords();
     if (wrong > 0) throw new Error(`the kernel found ${wrong} wrong ${wrong === 1 ? 'word' : 'words'}`);

@@ -1,8 +1,8 @@
 // Gathers what `doctor` finds, and decides whether a program could allocate here.
 
 import { release } from 'node:os';
+import { native } from '../../binding/native.js';
 import type { Backend } from '../../index.js';
-import { native } from '../../native.js';
 import { type DeviceReport, examineDevices } from './devices.js';
 import { type DriverReport, examineDriver } from './driver.js';
 import { messageOf } from './message.js';

@@ -1,8 +1,8 @@
 // Runs every check on one GPU, in each mode, and collects the outcomes.
 
 import { Allocator } from '../../index.js';
-import { Lab } from '../lab.js';
 import type { ShowProgress } from '../progress.js';
+import { RawDriver } from '../raw-driver.js';
 import { CHECKS, type Check, LIMIT } from './checks.js';
 import type { DeviceReport } from './devices.js';
 import { messageOf } from './message.js';
@@ -25,7 +25,7 @@ export interface SelfTest {
 
 export async function selfTest(target: DeviceReport, show: ShowProgress): Promise<SelfTest> {
   const { device } = target;
-  using lab = new Lab(device);
+  using driver = new RawDriver(device);
   const plan = [true, false].flatMap((virtualMemory) =>
     CHECKS.filter((check) => virtualMemory || !check.needsVirtualMemory).map((check) => ({ check, virtualMemory })),
   );
@@ -37,17 +37,17 @@ export async function selfTest(target: DeviceReport, show: ShowProgress): Promis
       checks.push({ ...which, result: 'skipped', reason: 'virtual memory does not work here' });
       continue;
     }
-    const reason = await runCheck(check, lab, device, virtualMemory).then(() => null, messageOf);
+    const reason = await runCheck(check, driver, device, virtualMemory).then(() => null, messageOf);
     checks.push({ ...which, result: reason === null ? 'passed' : 'failed', reason });
   }
   return { device, passed: checks.every(({ result }) => result !== 'failed'), checks };
 }
 
-async function runCheck(check: Check, lab: Lab, device: number, virtualMemory: boolean): Promise<void> {
+async function runCheck(check: Check, driver: RawDriver, device: number, virtualMemory: boolean): Promise<void> {
   const thresholds = { splitThreshold: 'off', recycleThreshold: 'off' };
-  using payloads = new Payloads(lab, device);
+  using payloads = new Payloads(driver, device);
   using pool = new Allocator({ ...thresholds, backend: 'cuda', device, virtualMemory, limit: LIMIT, collect: false });
   // A check that fails may leave kernels queued, and they must end before their memory goes.
-  using _drained = { [Symbol.dispose]: (): void => lab.synchronize() };
-  await check.run({ lab, device, pool, payloads });
+  using _drained = { [Symbol.dispose]: (): void => driver.synchronize() };
+  await check.run({ driver, device, pool, payloads });
 }

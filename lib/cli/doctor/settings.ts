@@ -1,9 +1,9 @@
 // The settings that a program started in this environment would get, and where each comes from.
 
-import { nearest } from '../../errors.js';
+import { nearest } from '../../common/errors.js';
+import { formatSize } from '../../common/size.js';
 import { Allocator, type Options } from '../../index.js';
-import { OPTION_NAMES, parseEnvironment, variableOf } from '../../options.js';
-import { formatSize } from '../../size.js';
+import { OPTION_NAMES, parseEnvironment, variableOf } from '../../pools/options.js';
 import { givenEnvironment, RECORD_VARIABLE } from '../environment.js';
 
 export interface Setting {

@@ -1,6 +1,6 @@
 // Boils a snapshot down to an address map and its biggest holders.
 
-import type { SnapshotBlock as Block, SnapshotSegment as Segment } from '../../snapshot.js';
+import type { SnapshotBlock as Block, SnapshotSegment as Segment } from '../../observe/snapshot.js';
 import type { Holder, Moment, Span } from './model.js';
 
 export type Layout = Omit<Moment, 'event' | 'line' | 'unmetBytes'>;

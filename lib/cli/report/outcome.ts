@@ -1,7 +1,7 @@
 // Replays a trace under one setting, and keeps what the page shows of it.
 
 import type { OutOfMemoryError } from '../../index.js';
-import { parseEnvironment, parseOptions } from '../../options.js';
+import { parseEnvironment, parseOptions } from '../../pools/options.js';
 import { lineOf, type Trace } from '../../trace/trace.js';
 import { ampleCapacity } from '../placement.js';
 import { type AllocatorOptions, driverCalls, isOutOfMemory, Player } from '../player.js';

@@ -1,6 +1,6 @@
 // The two settings that a report compares, from its flags.
 
-import { parseSize } from '../../size.js';
+import { parseSize } from '../../common/size.js';
 import { allocatorOptions, limitWithin, OPTION_FLAGS } from '../allocator-flags.js';
 import { type Flags, type FlagValues, UsageError } from '../command.js';
 import type { AllocatorOptions } from '../player.js';

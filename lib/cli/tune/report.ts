@@ -1,7 +1,7 @@
 // What `tune` prints, as JSON and as text.
 
-import { variableOf } from '../../options.js';
-import { formatSize } from '../../size.js';
+import { formatSize } from '../../common/size.js';
+import { variableOf } from '../../pools/options.js';
 import { formatCount } from '../../trace/limits.js';
 import type { Trace } from '../../trace/trace.js';
 import { formatRatio } from '../format.js';

@@ -1,6 +1,6 @@
 // Figures and names as the page words them.
 
-import { formatSize } from '../../../size.js';
+import { formatSize } from '../../../common/size.js';
 import { formatCount } from '../../../trace/limits.js';
 import type { Outcome } from '../model.js';
 

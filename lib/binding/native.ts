@@ -1,0 +1,155 @@
+// What the addon exports. Slots, pools and streams are named by small integers.
+
+import type { Backend, DeviceInfo, Stats } from '../common/types.js';
+import { loadAddon } from './load.js';
+
+export interface Origin {
+  readonly backend: Backend;
+  readonly device: number;
+}
+
+export interface OpenedPool extends Origin {
+  id: number;
+  /** Why there is no CUDA, the first time that the process falls back. */
+  warning?: string;
+}
+
+export type NativeLimit = number | { share: number };
+
+export interface SharedOptions {
+  splitThreshold?: number;
+  recycleThreshold?: number;
+  limit?: NativeLimit;
+  maxCached?: number;
+  pinnedLimit?: NativeLimit;
+  /** In milliseconds. 0 turns the timeout off. */
+  idleTimeout?: number;
+  backend?: 'auto' | Backend;
+  virtualMemory?: 'auto' | boolean;
+}
+
+export interface Sweep {
+  collectedSlots: Uint32Array;
+  collectedBytes: number;
+  /** In unreachable buffers that were not freed, as their addresses were read in this turn of the event loop. */
+  sparedBytes: number;
+  /** The part of `sparedBytes` in the pool that `sweep` was given. */
+  sparedInPoolBytes: number;
+  trackers: number;
+}
+
+export interface Usage {
+  allocatedBytes: number;
+  limitBytes: number;
+}
+
+export interface DeviceMemory {
+  /** Null if the driver would not say, or asking would create a context. */
+  freeBytes: number | null;
+  totalBytes: number;
+  /** Reserved on the same device by this process's other pools. */
+  otherPoolBytes: number;
+}
+
+interface Native {
+  /** The arguments of `allocateCached` (slot, pool, stream or -1) and of `freeSlot` (slot). A miss sets the slot to -1. */
+  hot: Int32Array;
+  /** The size for `allocateCached`. */
+  hotBytes: Float64Array;
+  allocateCached(): void;
+  freeSlot(): void;
+  allocate(
+    slot: number,
+    pool: number,
+    bytes: number,
+    stream: number | undefined,
+    label: string,
+  ): 'ok' | 'short' | 'closed';
+  exposeAddress(slot: number): number;
+  write(slot: number, offset: number, source: Uint8Array): void;
+  read(slot: number, offset: number, target: Uint8Array): void;
+  fill(slot: number, byte: number): void;
+  copy(slot: number, offset: number, sourceSlot: number, sourceOffset: number, bytes: number): void;
+  recordStream(slot: number, stream: number): void;
+  transfer(slot: number): number;
+  claim(slot: number, token: number, collect: boolean): (Origin & { byteLength: number }) | undefined;
+  openView(slot: number): ArrayBuffer;
+  closeView(slot: number, view: ArrayBuffer): void;
+
+  watch(tracker: object): number;
+  rewatch(slot: number, instead: object): void;
+  sweep(pool?: number): Sweep;
+  endAddressEpoch(): void;
+  /** Slot, address, length, device and pinned, for each buffer. */
+  listBuffers(which: number | 'shared' | 'all'): Float64Array;
+  /** The slots of the live pinned trackers whose views still have their memory. */
+  unmovedViews(): Uint32Array;
+  /** Vouches that no ArrayBuffer has this slot's memory any more. */
+  forgetView(slot: number): void;
+  trackerAt(slot: number): object | undefined;
+  revoke(slot: number): void;
+  withFlagLock<T>(action: () => T): T;
+
+  setEnvironment(options: SharedOptions, recordTo: string): void;
+  configure(options: SharedOptions, device?: number): void;
+  openDefault(device: number): OpenedPool;
+  openPinned(): OpenedPool;
+  openPrivate(options: SharedOptions, device: number): OpenedPool;
+  /** Returns a new pool if the backend changed. */
+  reconfigure(pool: number, options: SharedOptions): OpenedPool | undefined;
+  /** Gives up the pool's id, and closes the pool if it is private. */
+  forgetPool(pool: number, waitForRelease: boolean): void;
+  poolClosed(pool: number): boolean;
+  setCollect(pool: number, collect: boolean): void;
+  stats(pool: number): Stats;
+  pinnedStats(): Stats;
+  usage(pool: number): Usage;
+  deviceMemory(pool: number, mayCreateContext: boolean): DeviceMemory;
+  resetPeaks(pool: number): void;
+  reportFailure(pool: number, bytes: number, stream: number | undefined, label: string): void;
+  countForcedCollection(pool: number): void;
+  validate(pool: number): void;
+  emptyCache(pool?: number): number;
+  cApi(): object;
+  devicesInUse(): number[];
+  devices(): DeviceInfo[];
+  shutdown(freeUnclaimed: boolean): number;
+
+  openStream(device: number, handle?: bigint): Origin & { id: number; handle: bigint };
+  forgetStream(stream: number, how: 'close' | 'abandon' | 'drop'): void;
+  orderStreams(waiter: number, other: number): void;
+  /** Returns a ticket: a point on the stream, behind all its work so far. */
+  markStream(stream: number): number;
+  streamReached(stream: number, ticket: number): boolean;
+  handOver(slot: number, stream: number, ticket: number): void;
+
+  startRecording(file: string): number;
+  stopRecording(recording: number): void;
+  markRecording(): void;
+  takeRecordingFailure(): string | undefined;
+  /** Address, size, request, state, small, starts a segment, in a range, and stream, for each block. */
+  listBlocks(pool: number): Float64Array;
+  onRelease(callback: () => void): void;
+  drainReleases(): (Origin & { pinned: boolean; bytes: number })[];
+
+  onFinished(callback: (wait: number) => void): void;
+  startWait(stream: number, ticket: number): number;
+  /** Returns a wait or, if not `awaited`, the copy's ticket on its stream. */
+  startPinnedCopy(
+    slot: number,
+    offset: number,
+    toDevice: boolean,
+    pinned: number,
+    at: number,
+    bytes: number,
+    awaited: boolean,
+  ): number;
+  /** Returns what `startPinnedCopy` does. */
+  startStagedCopy(slot: number, offset: number, toDevice: boolean, host: Uint8Array, awaited: boolean): number;
+  startEmptyCache(pool?: number): number;
+  finish(wait: number, target?: Uint8Array): number;
+
+  attachOnnxRuntime(library: string, pool: number): void;
+}
+
+export const native = loadAddon() as Native;

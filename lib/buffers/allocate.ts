@@ -1,0 +1,92 @@
+// Turns a request into a buffer. A hit takes only the few lines of `allocatePlain` and `tryCache`.
+
+import { native } from '../binding/native.js';
+import { codedError } from '../common/errors.js';
+import { scopes } from '../lifetime/active-scopes.js';
+import { notesBySlot, notesFor } from '../lifetime/notes.js';
+import { acquireTracker, isSurplus, type PinnedTracker, recycleTracker, type Tracker } from '../lifetime/tracker.js';
+import type { ConfiguredPool } from '../pools/configured-pool.js';
+import { CLOSED } from '../pools/pool.js';
+import { threadOptions } from '../pools/shared-pools.js';
+import { type Stream, streamIdOn } from '../streams/stream.js';
+import { DeviceBuffer, watchDirectly } from './device-buffer.js';
+import { serveMiss } from './miss.js';
+import { PinnedBuffer } from './pinned-buffer.js';
+
+const { hot, hotBytes, allocateCached } = native;
+
+function tryCache(pool: number, bytes: number, stream: number): Tracker | undefined {
+  const tracker = acquireTracker();
+  hot[0] = tracker.slot;
+  hot[1] = pool;
+  hot[2] = stream;
+  hotBytes[0] = bytes;
+  allocateCached();
+  if (hot[0] >= 0) return tracker;
+  recycleTracker(tracker);
+  return undefined;
+}
+
+/** A buffer that belongs to no scope. */
+export function allocateUnscoped(
+  configured: ConfiguredPool,
+  bytes: number,
+  stream?: Stream,
+  label?: string,
+): DeviceBuffer {
+  const { pool } = configured;
+  // The notes come first, since capturing a stack can run the program's code, which could close the pool.
+  const notes = notesFor(bytes, label, configured.options.captureStacks);
+  const cached =
+    pool.id === CLOSED ? undefined : tryCache(pool.id, bytes, stream ? streamIdOn(stream, pool.origin) : -1);
+  const tracker = cached ?? serveMiss(configured, bytes, stream, notes);
+  const buffer = DeviceBuffer.of(tracker, bytes, pool.origin);
+  if (notes) notesBySlot.set(tracker.slot, notes);
+  if (isSurplus(tracker)) watchDirectly(buffer);
+  return buffer;
+}
+
+export function allocate(configured: ConfiguredPool, bytes: number, stream?: Stream, label?: string): DeviceBuffer {
+  const buffer = allocateUnscoped(configured, bytes, stream, label);
+  if (scopes.open !== 0) scopes.adopt(buffer, configured.pool);
+  return buffer;
+}
+
+/** As `allocate`, with a hit kept short enough for V8 to inline, whatever it has compiled first. */
+export function allocatePlain(configured: ConfiguredPool, bytes: number): DeviceBuffer {
+  const { id, origin } = configured.pool;
+  const tracker =
+    id === CLOSED || scopes.open !== 0 || configured.options.captureStacks ? undefined : tryCache(id, bytes, -1);
+  if (tracker === undefined) return allocate(configured, bytes);
+  const buffer = DeviceBuffer.of(tracker, bytes, origin);
+  if (isSurplus(tracker)) watchDirectly(buffer);
+  return buffer;
+}
+
+export function allocatePinned(configured: ConfiguredPool, bytes: number): PinnedBuffer {
+  const notes = notesFor(bytes, undefined, configured.options.captureStacks);
+  const tracker = serveMiss(configured, bytes, undefined);
+  const buffer = PinnedBuffer.of(tracker as PinnedTracker, bytes, configured.pool.origin);
+  if (notes) notesBySlot.set(tracker.slot, notes);
+  if (scopes.open !== 0) scopes.adopt(buffer);
+  return buffer;
+}
+
+/** Makes this thread the owner of a buffer that `transfer()` gave up. */
+export function claimTransferred(transferId: number, label: string | undefined): DeviceBuffer {
+  const { collect, captureStacks } = threadOptions();
+  const notes = notesFor(0, label, captureStacks);
+  const tracker = acquireTracker();
+  const claimed = native.claim(tracker.slot, transferId, collect !== false);
+  if (!claimed) {
+    recycleTracker(tracker);
+    throw codedError('ERR_BUFFER_FREED', "The token's buffer has already been claimed, or freed by shutdown()");
+  }
+  const buffer = DeviceBuffer.of(tracker, claimed.byteLength, {
+    backend: claimed.backend,
+    device: claimed.device,
+  });
+  if (notes) notesBySlot.set(tracker.slot, { ...notes, byteLength: claimed.byteLength });
+  if (scopes.open !== 0) scopes.adopt(buffer);
+  return buffer;
+}

@@ -1,0 +1,148 @@
+import '../common/dispose.js';
+import { kMaxLength } from 'node:buffer';
+import type { Origin } from '../binding/native.js';
+import { outOfRange } from '../common/errors.js';
+import type { Backend } from '../common/types.js';
+import { exposeAddress } from '../lifetime/address-guard.js';
+import { bufferFreed, checkTracker, freeSlot, kept, type PinnedTracker, REVOKED } from '../lifetime/tracker.js';
+
+/** Links an ArrayBuffer to its buffer, so that any view of the memory keeps it alive. */
+const OWNER = Symbol('owner');
+
+let trackerOf: (buffer: PinnedBuffer) => PinnedTracker;
+// These accessors avoid a buffer's public getters, which the program could have replaced.
+/** @internal */
+export let pinnedBytesOf: (buffer: PinnedBuffer) => Uint8Array;
+/** @internal */
+export let pinnedLengthOf: (buffer: PinnedBuffer) => number;
+/** @internal */
+export let pinnedBackendOf: (buffer: PinnedBuffer) => Backend;
+/** @internal Tests the private fields, so a changed prototype does not fool it. */
+export let isPinnedBuffer: (value: unknown) => value is PinnedBuffer;
+
+/** @internal */
+export function isPinnedLive(buffer: PinnedBuffer): boolean {
+  return trackerOf(buffer).slot !== REVOKED;
+}
+
+/** @internal */
+export function pinnedSlotOf(buffer: PinnedBuffer): number {
+  if (!isPinnedLive(buffer)) throw bufferFreed();
+  return trackerOf(buffer).slot;
+}
+
+/** @internal A pinned buffer's tracker stays tied to the detached view, and so is never reused. */
+export function freePinned(buffer: PinnedBuffer): void {
+  const slot = pinnedSlotOf(buffer);
+  const tracker = trackerOf(buffer);
+  tracker.closeView();
+  freeSlot(slot);
+  tracker.revoke();
+}
+
+/** @internal The pinned buffer that a view looks into, if any. */
+export function ownerOf(view: Uint8Array): PinnedBuffer | undefined {
+  const owner: unknown = Object.getOwnPropertyDescriptor(view.buffer, OWNER)?.value;
+  return isPinnedBuffer(owner) && trackerOf(owner).view === view.buffer ? owner : undefined;
+}
+
+function refuseTransfer(): never {
+  throw new TypeError('Pinned memory cannot be transferred');
+}
+
+/** Page-locked host memory, which the GPU can copy to and from while the program runs on. */
+export class PinnedBuffer {
+  readonly #tracker: PinnedTracker;
+  #bytes: Uint8Array | undefined;
+  readonly #byteLength: number;
+  readonly #origin: Origin;
+
+  /** Buffers come from `allocPinned()`. */
+  private constructor(tracker: PinnedTracker, byteLength: number, origin: Origin) {
+    checkTracker(tracker);
+    this.#tracker = tracker;
+    this.#byteLength = byteLength;
+    this.#origin = origin;
+  }
+
+  /** @internal */
+  static of(tracker: PinnedTracker, byteLength: number, origin: Origin): PinnedBuffer {
+    return new PinnedBuffer(tracker, byteLength, origin);
+  }
+
+  /** The memory itself. It keeps the buffer alive, can't be transferred, and is detached by `free`. */
+  get bytes(): Uint8Array {
+    return this.#openBytes();
+  }
+
+  #openBytes(): Uint8Array {
+    pinnedSlotOf(this);
+    if (this.#bytes === undefined) {
+      // Node 20 crashes on an external ArrayBuffer longer than kMaxLength.
+      if (this.#byteLength > kMaxLength) {
+        throw outOfRange('byteLength', `at most ${kMaxLength}, the longest Uint8Array of this Node`, this.#byteLength);
+      }
+      const view = Object.defineProperties(this.#tracker.openView(), {
+        [OWNER]: { value: this },
+        transfer: { value: refuseTransfer },
+        transferToFixedLength: { value: refuseTransfer },
+      });
+      this.#bytes = new Uint8Array(view);
+    }
+    return this.#bytes;
+  }
+
+  /** The address, for FFI. It is aligned to at least 256 bytes. Keep the buffer for as long as you use it. */
+  get ptr(): bigint {
+    return BigInt(exposeAddress(pinnedSlotOf(this)));
+  }
+
+  /** The same address, for libraries that take a number. */
+  get address(): number {
+    return exposeAddress(pinnedSlotOf(this));
+  }
+
+  get byteLength(): number {
+    return this.#byteLength;
+  }
+
+  get backend(): Backend {
+    return this.#origin.backend;
+  }
+
+  get freed(): boolean {
+    return !isPinnedLive(this);
+  }
+
+  /** Gives the memory back to its pool, without waiting for the GPU. A second call throws. */
+  free(): void {
+    freePinned(this);
+  }
+
+  /** Frees the buffer unless it is already freed. */
+  [Symbol.dispose](): void {
+    if (isPinnedLive(this)) freePinned(this);
+  }
+
+  /** No scope or `prefetch` will free this buffer. */
+  keep(): this {
+    pinnedSlotOf(this);
+    kept.add(this);
+    return this;
+  }
+
+  /** @internal */
+  [Symbol.for('nodejs.util.inspect.custom')](): string {
+    return isPinnedBuffer(this)
+      ? `PinnedBuffer { byteLength: ${this.byteLength}, backend: '${this.backend}', freed: ${this.freed} }`
+      : 'PinnedBuffer {}';
+  }
+
+  static {
+    trackerOf = (buffer) => buffer.#tracker;
+    pinnedBytesOf = (buffer) => buffer.#openBytes();
+    pinnedLengthOf = (buffer) => buffer.#byteLength;
+    pinnedBackendOf = (buffer) => buffer.#origin.backend;
+    isPinnedBuffer = (value): value is PinnedBuffer => typeof value === 'object' && value !== null && #tracker in value;
+  }
+}

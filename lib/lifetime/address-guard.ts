@@ -1,0 +1,30 @@
+// Optimised code lets go of a buffer while its raw address is still in use. So reading an address protects the buffer
+// from the collector for the rest of an epoch, which lasts until the event loop next turns.
+import { native } from '../binding/native.js';
+import { sweepSpared } from './tracker.js';
+
+// Taken at import, so that a test framework's fake timers cannot stop an epoch from ending.
+const { setImmediate, setTimeout } = require('node:timers') as typeof import('node:timers');
+
+let endScheduled = false;
+let wakeUp: NodeJS.Timeout | undefined;
+
+function endEpoch(): void {
+  endScheduled = false;
+  native.endAddressEpoch();
+  sweepSpared();
+}
+
+// The immediate is unreferenced, or a `beforeExit` listener that reads a pointer would run for ever. An unreferenced
+// immediate does not wake an idle loop, so the timer does that.
+function scheduleEnd(): void {
+  endScheduled = true;
+  setImmediate(endEpoch).unref();
+  wakeUp = wakeUp?.refresh() ?? setTimeout(() => {}, 1).unref();
+}
+
+/** Returns a buffer's address, and protects the buffer until the epoch ends. */
+export function exposeAddress(slot: number): number {
+  if (!endScheduled) scheduleEnd();
+  return native.exposeAddress(slot);
+}

@@ -1,0 +1,45 @@
+// Who holds the memory: live buffers by label or call site, and the buffers that had to be collected.
+
+import { formatSize } from '../common/size.js';
+import type { BufferInfo, Holder } from '../common/types.js';
+import { droppedHolders, nameOf, notesBySlot, tally } from '../lifetime/notes.js';
+import { listBuffers, type Selection } from '../pools/live-buffers.js';
+import type { Pool } from '../pools/pool.js';
+
+const MOST_SHOWN = 5;
+
+const biggest = (holders: Map<string, Holder>): Holder[] =>
+  [...holders.values()].sort((a, b) => b.bytes - a.bytes).slice(0, MOST_SHOWN);
+
+export function biggestDropped(): Holder[] {
+  return biggest(droppedHolders);
+}
+
+/** The list is empty unless some buffer has a label or a stack. */
+export function biggestHolders(pool: Pool): Holder[] {
+  const holders = new Map<string, Holder>();
+  for (const { slot, byteLength } of notesBySlot.size > 0 ? listBuffers(pool) : []) {
+    tally(holders, nameOf(notesBySlot.get(slot) ?? {}) || '(no label)', byteLength);
+  }
+  return holders.size === 1 && holders.has('(no label)') ? [] : biggest(holders);
+}
+
+export function formatHolders(title: string, holders: Holder[]): string[] {
+  const row = ({ name, buffers, bytes }: Holder): string =>
+    `  ${formatSize(bytes).padStart(11)}  ${name} (${buffers} ${buffers === 1 ? 'buffer' : 'buffers'})`;
+  return holders.length === 0 ? [] : [title, ...holders.map(row)];
+}
+
+/** The biggest come first. */
+export function describeBuffers(which: Selection): BufferInfo[] {
+  const buffers: BufferInfo[] = [];
+  for (const { slot, address, byteLength, device, pinned } of listBuffers(which)) {
+    const { label, stack } = notesBySlot.get(slot) ?? {};
+    const info: BufferInfo = { ptr: BigInt(address), byteLength, device };
+    if (pinned) info.pinned = true;
+    if (label !== undefined) info.label = label;
+    if (stack !== undefined) info.stack = stack;
+    buffers.push(info);
+  }
+  return buffers.sort((a, b) => b.byteLength - a.byteLength);
+}

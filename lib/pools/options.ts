@@ -1,0 +1,124 @@
+// Checks options, whether they come from code or from the environment.
+import type { NativeLimit, SharedOptions } from '../binding/native.js';
+import { checkBoolean, checkDevice, checkOptions, outOfRange, wrongType } from '../common/errors.js';
+import { parseSize } from '../common/size.js';
+import type { Options } from '../common/types.js';
+
+/** The options that belong to the thread that sets them. */
+export type ThreadOptions = Pick<Options, 'collect' | 'captureStacks' | 'onPressure'>;
+
+export interface ParsedOptions {
+  shared: SharedOptions;
+  thread: ThreadOptions;
+  device?: number;
+}
+
+const SMALLEST_THRESHOLD = 2 * 1024 ** 2;
+const LONGEST_TIMEOUT = 2 ** 31 - 1;
+
+const isOff = (value: unknown): boolean =>
+  value === Number.POSITIVE_INFINITY || (typeof value === 'string' && /^(off|infinity)$/i.test(value.trim()));
+
+function sizeOrOff(value: unknown, name: string): number {
+  return isOff(value) ? Number.POSITIVE_INFINITY : parseSize(value, name);
+}
+
+function threshold(value: unknown, name: string): number {
+  const bytes = sizeOrOff(value, name);
+  if (bytes < SMALLEST_THRESHOLD)
+    throw outOfRange(name, "at least 2 MiB (a bare number counts bytes; try '256MiB')", value);
+  return bytes;
+}
+
+function limit(value: unknown, name: string): NativeLimit {
+  if (typeof value !== 'string' || !value.trim().endsWith('%')) return sizeOrOff(value, name);
+  const percent = Number(/^(\d{1,30}(?:\.\d{1,30})?|\.\d{1,30}) ?%$/.exec(value.trim())?.[1]);
+  if (!(percent > 0 && percent <= 100)) throw outOfRange(name, 'a share above 0% and at most 100%', value);
+  return { share: percent / 100 };
+}
+
+function timeout(value: unknown, name: string): number {
+  if (isOff(value)) return 0;
+  const expected = `milliseconds from 1 to ${LONGEST_TIMEOUT}, or Infinity`;
+  if (typeof value !== 'number') throw wrongType(name, expected, value);
+  if (!(value >= 1 && value <= LONGEST_TIMEOUT)) throw outOfRange(name, expected, value);
+  return value;
+}
+
+function oneOf<Choice>(...choices: Choice[]): (value: unknown, name: string) => Choice {
+  return (value, name) => {
+    if (choices.includes(value as Choice)) return value as Choice;
+    const expected = choices.map((choice) => (typeof choice === 'string' ? `'${choice}'` : choice)).join(', ');
+    throw (typeof value === 'string' ? outOfRange : wrongType)(name, `one of ${expected}`, value);
+  };
+}
+
+function callback(value: unknown, name: string): Options['onPressure'] {
+  if (typeof value !== 'function') throw wrongType(name, 'a function', value);
+  return value as Options['onPressure'];
+}
+
+const PARSERS = {
+  splitThreshold: threshold,
+  recycleThreshold: threshold,
+  limit,
+  maxCached: sizeOrOff,
+  pinnedLimit: limit,
+  idleTimeout: timeout,
+  backend: oneOf('auto', 'cuda', 'host'),
+  virtualMemory: oneOf<'auto' | boolean>('auto', true, false),
+  collect: checkBoolean,
+  captureStacks: checkBoolean,
+  onPressure: callback,
+} satisfies Record<keyof Options, (value: unknown, name: string) => unknown>;
+
+export const OPTION_NAMES = Object.keys(PARSERS) as (keyof Options)[];
+const THREAD_OPTIONS: readonly string[] = ['collect', 'captureStacks', 'onPressure'];
+
+function store(parsed: ParsedOptions, option: keyof Options, value: unknown, name: string): void {
+  const target = THREAD_OPTIONS.includes(option) ? parsed.thread : parsed.shared;
+  Object.assign(target, { [option]: PARSERS[option](value, name) });
+}
+
+// No prototype, so that nothing added to Object.prototype can pass for a checked option.
+const empty = (): ParsedOptions => ({ shared: Object.create(null), thread: {} });
+
+/** As `parseOptions`, where leaving them out is a mistake. */
+export function parseChanges(options: unknown): ParsedOptions {
+  if (options === undefined) throw wrongType('options', 'an object', options);
+  return parseOptions(options);
+}
+
+export function parseOptions(options: unknown): ParsedOptions {
+  const given = checkOptions(options, [...OPTION_NAMES, 'device']);
+  const parsed = empty();
+  for (const option of OPTION_NAMES) {
+    const value = given[option];
+    if (value !== undefined) store(parsed, option, value, option);
+    else if (option === 'onPressure' && option in given) parsed.thread.onPressure = undefined;
+  }
+  const { device } = given;
+  if (device !== undefined) parsed.device = checkDevice(device);
+  return parsed;
+}
+
+export function variableOf(option: string): string {
+  return `CUDA_ALLOCATOR_${option.replace(/[A-Z]/g, '_$&').toUpperCase()}`;
+}
+
+function fromText(option: keyof Options, text: string): unknown {
+  if (option === 'idleTimeout') return /^\d+$/.test(text) ? Number(text) : text;
+  if (option === 'backend') return text.toLowerCase();
+  if (option !== 'virtualMemory' && !THREAD_OPTIONS.includes(option)) return text;
+  if (/^(1|true|on|yes)$/i.test(text)) return true;
+  return /^(0|false|off|no)$/i.test(text) ? false : text.toLowerCase();
+}
+
+export function parseEnvironment(environment: Record<string, string | undefined>): ParsedOptions {
+  const parsed = empty();
+  for (const option of OPTION_NAMES) {
+    const text = option === 'onPressure' ? undefined : environment[variableOf(option)]?.trim();
+    if (text) store(parsed, option, fromText(option, text), variableOf(option));
+  }
+  return parsed;
+}

@@ -1,0 +1,158 @@
+import '../common/dispose.js';
+import { native, type Origin } from '../binding/native.js';
+import { perThread } from '../binding/per-thread.js';
+import { waitFor } from '../binding/waits.js';
+import { checkDevice, checkOptions, codedError, outOfRange, wrongType } from '../common/errors.js';
+import type { Backend } from '../common/types.js';
+import { applyEnvironment } from '../pools/environment.js';
+
+const CLOSED = -1;
+const PER_THREAD_STREAM = 2n;
+const BORROW = Symbol('borrow');
+
+interface StreamState extends Origin {
+  id: number;
+  handle: bigint;
+}
+
+const openStreams = perThread('open streams', () => new Set<StreamState>());
+
+function forget(state: StreamState, how: 'close' | 'abandon' | 'drop'): void {
+  if (!openStreams.delete(state)) return;
+  native.forgetStream(state.id, how);
+  state.id = CLOSED;
+}
+
+const dropped = perThread(
+  'dropped streams',
+  () => new FinalizationRegistry<StreamState>((state) => forget(state, 'drop')),
+);
+
+let stateOf: (stream: Stream) => StreamState;
+let isStream: (value: unknown) => value is Stream;
+
+function openState(stream: Stream): StreamState {
+  const state = stateOf(stream);
+  if (state.id === CLOSED) throw codedError('ERR_STREAM_CLOSED', 'The stream is closed');
+  return state;
+}
+
+/** @internal */
+export function checkStream(value: unknown, name: string): Stream {
+  if (!isStream(value)) throw wrongType(name, 'a Stream', value);
+  return value;
+}
+
+/** @internal */
+export function streamIdOf(stream: Stream): number {
+  return openState(stream).id;
+}
+
+/** @internal Avoids the public `device` getter, which the program could have replaced. */
+export function deviceOf(stream: Stream): number {
+  return stateOf(stream).device;
+}
+
+/** @internal The id of a stream that a pool's buffers can be ordered on. */
+export function streamIdOn(stream: Stream, pool: Origin): number {
+  const { id, backend, device } = openState(stream);
+  if (backend === pool.backend && device === pool.device) return id;
+  throw new RangeError(
+    `Expected a stream on ${pool.backend} device ${pool.device}, received one on ${backend} device ${device}`,
+  );
+}
+
+/** @internal Returns a ticket: a point on the stream, behind all the work queued so far. */
+export function markStream(stream: Stream): number {
+  return native.markStream(streamIdOf(stream));
+}
+
+/** @internal */
+export function hasReached(stream: Stream, ticket: number): boolean {
+  return native.streamReached(streamIdOf(stream), ticket);
+}
+
+/** @internal */
+export function whenReached(stream: Stream, ticket: number): Promise<unknown> {
+  return waitFor(() => ({ id: native.startWait(streamIdOf(stream), ticket) }));
+}
+
+/** @internal Makes no driver call on a borrowed stream, which its library may have destroyed by now. */
+export function closeAllStreams(): void {
+  for (const state of openStreams) forget(state, 'abandon');
+}
+
+/** A queue of GPU work. A new one is non-blocking: it has no order with the default stream. */
+export class Stream {
+  readonly #state: StreamState;
+
+  constructor(options?: { device?: number });
+  /** @internal */
+  constructor(options: { device?: number } | undefined, key: symbol, handle: bigint);
+  constructor(options?: { device?: number }, key?: symbol, handle?: bigint) {
+    const { device = 0 } = checkOptions(options, ['device']);
+    applyEnvironment();
+    this.#state = native.openStream(checkDevice(device), key === BORROW ? handle : undefined);
+    openStreams.add(this.#state);
+    dropped.register(this, this.#state);
+  }
+
+  /**
+   * Wraps another library's stream, which must be alive whenever you pass it, or a buffer on it, to this package.
+   * Call `close()` before destroying a stream that still has buffers. Handles 0 and 1 are the default stream.
+   */
+  static from(handle: bigint | number, options?: { device?: number }): Stream {
+    if (typeof handle !== 'bigint' && typeof handle !== 'number')
+      throw wrongType('handle', 'a CUstream, as a bigint or number', handle);
+    const whole = typeof handle === 'bigint' || Number.isSafeInteger(handle);
+    if (!whole || handle < 0 || handle >= 2n ** 64n) throw outOfRange('handle', 'an unsigned 64-bit integer', handle);
+    if (BigInt(handle) === PER_THREAD_STREAM) {
+      throw outOfRange('handle', 'any stream but the per-thread one, which is another stream on each thread', handle);
+    }
+    return new Stream(options, BORROW, BigInt(handle));
+  }
+
+  /** The CUstream, for FFI. Keep this object for as long as you use it. */
+  get handle(): bigint {
+    return openState(this).handle;
+  }
+
+  get device(): number {
+    return this.#state.device;
+  }
+
+  get backend(): Backend {
+    return this.#state.backend;
+  }
+
+  get closed(): boolean {
+    return this.#state.id === CLOSED;
+  }
+
+  /** Makes later work on this stream wait for the work now on `other`. The host does not wait. */
+  wait(other: Stream): void {
+    native.orderStreams(streamIdOf(this), streamIdOf(checkStream(other, 'other')));
+  }
+
+  /** Resolves when the work queued so far is done. */
+  async synchronize(): Promise<void> {
+    await whenReached(this, markStream(this));
+  }
+
+  /**
+   * Queued work carries on, and live buffers move to the default stream, each ordered behind that work at its next
+   * operation. A borrowed stream is not destroyed.
+   */
+  close(): void {
+    forget(this.#state, 'close');
+  }
+
+  [Symbol.dispose](): void {
+    this.close();
+  }
+
+  static {
+    stateOf = (stream) => stream.#state;
+    isStream = (value): value is Stream => typeof value === 'object' && value !== null && #state in value;
+  }
+}
