@@ -10,7 +10,7 @@ import {
   type Stats,
   Stream,
 } from '../index.js';
-import { ALLOC, CHUNK_BITS, CHUNK_EVENTS, FREE, type Trace } from '../trace/trace.js';
+import { ALLOC, chunkOf, FREE, placeInChunk, type Trace } from '../trace/trace.js';
 
 export type AllocatorOptions = Options & { device?: number };
 
@@ -56,8 +56,8 @@ export class Player {
     const allocator = this.#allocator;
     const buffers = this.#buffers;
     for (; this.#position < end; this.#position++) {
-      const { op, slot, bytes, stream, label } = this.#trace.chunks[this.#position >>> CHUNK_BITS];
-      const i = this.#position & (CHUNK_EVENTS - 1);
+      const { op, slot, bytes, stream, label } = chunkOf(this.#trace, this.#position);
+      const i = placeInChunk(this.#position);
       if (op[i] === FREE) {
         buffers[slot[i]]?.free();
         buffers[slot[i]] = undefined;

@@ -3,7 +3,7 @@
 import { located, quote, TraceError } from './error.js';
 import { Labels } from './labels.js';
 import { formatCount, LIMITS } from './limits.js';
-import { ALLOC, CHUNK_EVENTS, type Chunk, FAILED, FREE, type Op, type Trace } from './trace.js';
+import { ALLOC, appendEvent, type Chunk, FAILED, FREE, type Op, type Trace } from './trace.js';
 
 /** How a file names a buffer or a stream. Stream 0 is the default stream. */
 export type Name = number | string;
@@ -166,25 +166,6 @@ export class TraceBuilder {
   }
 
   #push(line: number, op: Op, slot: number, bytes: number, stream: number, label: number): void {
-    const index = this.#events++ % CHUNK_EVENTS;
-    if (index === 0) this.#chunks.push(emptyChunk());
-    const chunk = this.#chunks[this.#chunks.length - 1];
-    chunk.op[index] = op;
-    chunk.slot[index] = slot;
-    chunk.bytes[index] = bytes;
-    chunk.stream[index] = stream;
-    chunk.label[index] = label;
-    chunk.line[index] = line;
+    appendEvent(this.#chunks, this.#events++, { op, slot, bytes, stream, label }, line);
   }
-}
-
-function emptyChunk(): Chunk {
-  return {
-    op: new Uint8Array(CHUNK_EVENTS),
-    slot: new Uint32Array(CHUNK_EVENTS),
-    bytes: new Float64Array(CHUNK_EVENTS),
-    stream: new Uint16Array(CHUNK_EVENTS),
-    label: new Uint32Array(CHUNK_EVENTS),
-    line: new Uint32Array(CHUNK_EVENTS),
-  };
 }

@@ -10,18 +10,25 @@ export type Op = typeof ALLOC | typeof FREE | typeof FAILED;
 export const CHUNK_BITS = 16;
 export const CHUNK_EVENTS = 1 << CHUNK_BITS;
 
-/** One array per field, one index per event. Only the last chunk of a trace is partly filled. */
+export interface TraceEvent {
+  readonly op: Op;
+  /** Stands for the id that the file gives the buffer. Slots are dense, and reused after a free. */
+  readonly slot: number;
+  /** The buffer's size, also on the event that frees it. */
+  readonly bytes: number;
+  /** Streams are numbered in order of appearance, and 0 is the default stream. */
+  readonly stream: number;
+  /** An index into the trace's labels. A free has the label of its buffer. */
+  readonly label: number;
+}
+
+/** One array for each field of TraceEvent, and one for `lineOf`. */
 export interface Chunk {
   readonly op: Uint8Array;
-  /** Stands for the file's id. Slots are dense, and reused after a free. */
   readonly slot: Uint32Array;
-  /** The buffer's size, for its free too. */
   readonly bytes: Float64Array;
-  /** Numbered in order of appearance; 0 is the default stream. */
   readonly stream: Uint16Array;
-  /** An index into the trace's labels. A free has its buffer's. */
   readonly label: Uint32Array;
-  /** In a snapshot, the entry's number from 1, or 0 for a block that was live before the first. */
   readonly line: Uint32Array;
 }
 
@@ -40,7 +47,51 @@ export interface Trace {
   readonly warnings: readonly string[];
 }
 
-/** The line of the file that an event came from. */
-export function lineOf(trace: Trace, event: number): number {
-  return trace.chunks[event >>> CHUNK_BITS].line[event % CHUNK_EVENTS];
+/** The chunk that holds an event. Events are counted from 0. */
+export function chunkOf(trace: Trace, index: number): Chunk {
+  return trace.chunks[index >>> CHUNK_BITS];
+}
+
+/** Where an event is in the arrays of its chunk. */
+export function placeInChunk(index: number): number {
+  return index & (CHUNK_EVENTS - 1);
+}
+
+/** Reads a whole event. A timed loop saves a few nanoseconds an event by using `chunkOf` and `placeInChunk`. */
+export function eventAt(trace: Trace, index: number): TraceEvent {
+  const { op, slot, bytes, stream, label } = chunkOf(trace, index);
+  const i = placeInChunk(index);
+  return { op: op[i] as Op, slot: slot[i], bytes: bytes[i], stream: stream[i], label: label[i] };
+}
+
+/** Stores an event after the `count` that the chunks already hold. */
+export function appendEvent(chunks: Chunk[], count: number, event: TraceEvent, line: number): void {
+  const i = placeInChunk(count);
+  if (i === 0) chunks.push(emptyChunk());
+  const chunk = chunks[chunks.length - 1];
+  chunk.op[i] = event.op;
+  chunk.slot[i] = event.slot;
+  chunk.bytes[i] = event.bytes;
+  chunk.stream[i] = event.stream;
+  chunk.label[i] = event.label;
+  chunk.line[i] = line;
+}
+
+function emptyChunk(): Chunk {
+  return {
+    op: new Uint8Array(CHUNK_EVENTS),
+    slot: new Uint32Array(CHUNK_EVENTS),
+    bytes: new Float64Array(CHUNK_EVENTS),
+    stream: new Uint16Array(CHUNK_EVENTS),
+    label: new Uint32Array(CHUNK_EVENTS),
+    line: new Uint32Array(CHUNK_EVENTS),
+  };
+}
+
+/**
+ * The line of the file that an event came from. In a snapshot, it is the entry's number from 1, or 0 for a block that
+ * was live before the first entry.
+ */
+export function lineOf(trace: Trace, index: number): number {
+  return chunkOf(trace, index).line[placeInChunk(index)];
 }

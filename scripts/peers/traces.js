@@ -2,7 +2,7 @@
 const { readdirSync, statSync, writeFileSync } = require('node:fs');
 const { basename, join } = require('node:path');
 const { readTrace } = require('../../dist/trace/read.js');
-const { ALLOC, CHUNK_BITS, CHUNK_EVENTS, FREE } = require('../../dist/trace/trace.js');
+const { ALLOC, eventAt, FREE } = require('../../dist/trace/trace.js');
 
 /** As Op in test/peers/measure.cpp. */
 const Op = { alloc: 0, free: 1, endOfIteration: 2, endOfTrace: 3 };
@@ -41,9 +41,8 @@ async function flatten(file, folder) {
   const live = new Map();
   const marks = new Set(trace.marks);
   for (let event = 0; event < trace.events; event++) {
-    const chunk = trace.chunks[event >>> CHUNK_BITS];
-    const [op, bytes] = [chunk.op[event % CHUNK_EVENTS], chunk.bytes[event % CHUNK_EVENTS]];
-    const slot = op === ALLOC || op === FREE ? chunk.slot[event % CHUNK_EVENTS] : trace.slots;
+    const { op, bytes, slot: ownSlot } = eventAt(trace, event);
+    const slot = op === ALLOC || op === FREE ? ownSlot : trace.slots;
     if (bytes > 0 && op !== FREE) put(Op.alloc, slot, bytes);
     if (bytes > 0 && op !== ALLOC) put(Op.free, slot, bytes);
     if (bytes > 0 && op === ALLOC) live.set(slot, bytes);

@@ -1,6 +1,6 @@
 // What a trace says by itself, whatever the setting: the sizes it asks for, and where it peaks.
 
-import { ALLOC, CHUNK_BITS, CHUNK_EVENTS, FREE, type Trace } from '../../trace/trace.js';
+import { ALLOC, eventAt, FREE, type Trace } from '../../trace/trace.js';
 import type { SizeClass } from './model.js';
 
 const SMALLEST_CLASS_BITS = 9;
@@ -18,9 +18,7 @@ export function survey(trace: Trace): Survey {
   let live = 0;
   let peak = { bytes: -1, peakEvent: 0, unmetBytes: 0 };
   for (let event = 0; event < trace.events; event++) {
-    const chunk = trace.chunks[event >>> CHUNK_BITS];
-    const op = chunk.op[event % CHUNK_EVENTS];
-    const bytes = chunk.bytes[event % CHUNK_EVENTS];
+    const { op, bytes } = eventAt(trace, event);
     if (op === FREE) {
       live -= bytes;
       continue;

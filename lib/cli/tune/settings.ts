@@ -1,6 +1,6 @@
 // The settings worth trying on a trace, and what can be told about them without a replay.
 
-import { ALLOC, CHUNK_BITS, CHUNK_EVENTS, FAILED, FREE, type Trace } from '../../trace/trace.js';
+import { ALLOC, eventAt, FAILED, FREE, type Trace } from '../../trace/trace.js';
 import { GRANULE } from '../placement.js';
 
 export const OFF = Number.POSITIVE_INFINITY;
@@ -86,17 +86,16 @@ function measureRung(trace: Trace, threshold: number): Rung {
   let live = 0;
   let floorBytes = 0;
   for (let event = 0; event < trace.events; event++) {
-    const { op, bytes } = trace.chunks[event >>> CHUNK_BITS];
-    const i = event & (CHUNK_EVENTS - 1);
-    const whole = bytes[i] >= threshold;
-    const size = whole ? Math.ceil(bytes[i] / GRANULE) * GRANULE : bytes[i];
-    if (op[i] === FREE) {
+    const { op, bytes } = eventAt(trace, event);
+    const whole = bytes >= threshold;
+    const size = whole ? Math.ceil(bytes / GRANULE) * GRANULE : bytes;
+    if (op === FREE) {
       live -= size;
       continue;
     }
     if (whole) requests++;
     floorBytes = Math.max(floorBytes, live + size);
-    if (op[i] === ALLOC) live += size;
+    if (op === ALLOC) live += size;
   }
   return { requests, floorBytes };
 }
@@ -104,7 +103,7 @@ function measureRung(trace: Trace, threshold: number): Rung {
 /** Frees may follow the failed request: scopes and `using` unwind as the error leaves them. */
 export function endsInFailure(trace: Trace): boolean {
   for (let event = trace.events - 1; event >= 0; event--) {
-    const op = trace.chunks[event >>> CHUNK_BITS].op[event & (CHUNK_EVENTS - 1)];
+    const { op } = eventAt(trace, event);
     if (op !== FREE) return op === FAILED;
   }
   return false;
