@@ -17,6 +17,8 @@ const PRECISION = 1.0025;
 /** Memory is reserved in multiples of this, so capacities in between behave alike. */
 export const GRANULE = 2 * 2 ** 20;
 
+export const roundDown = (bytes: number): number => Math.floor(bytes / GRANULE) * GRANULE;
+
 /** A capacity that no setting comes near. */
 export function ampleCapacity(trace: Trace): number {
   return Math.max(8 * trace.peakLiveBytes, 64 * 2 ** 30);
@@ -40,20 +42,32 @@ export function measurePlacement(trace: Trace, options: AllocatorOptions): Place
   };
 }
 
-/** Completing is not monotonic in capacity, so this scans a grid and then bisects below its lowest success. */
-export function smallestCapacity(peakLive: number, enough: number, completes: (capacity: number) => boolean): number {
+/**
+ * Searches for the least capacity in which a replay completes, for `bench` and `tune` alike. A larger capacity can fail
+ * where a smaller one completes, so it scans a grid upwards, and only then bisects below the first success.
+ *
+ * `reserved` is what a replay reserved when it had more room. Once `mayGoOn` returns false, the answer is rough.
+ */
+export function smallestCapacity(
+  peakLive: number,
+  reserved: number,
+  completes: (capacity: number) => boolean,
+  mayGoOn: () => boolean = () => true,
+): number {
   let low = peakLive;
-  let high = enough;
+  let high = reserved;
   const narrow = (capacity: number): void => {
-    const rounded = Math.floor(capacity / GRANULE) * GRANULE;
+    const rounded = roundDown(capacity);
     if (rounded > low && completes(rounded)) high = rounded;
     else low = capacity;
   };
   for (const multiple of GRID) {
-    if (peakLive * multiple < high) narrow(peakLive * multiple);
+    if (peakLive * multiple < high && mayGoOn()) narrow(peakLive * multiple);
   }
-  while (low > 0 && high / low > PRECISION) narrow(Math.sqrt(low * high));
-  return high;
+  while (low > 0 && high / low > PRECISION && mayGoOn()) narrow(Math.sqrt(low * high));
+  // Placement depends on the limit, so a replay may fail in exactly what it reserved when it had more room.
+  if (high < reserved || completes(reserved) || !mayGoOn()) return high;
+  return smallestCapacity(reserved, 2 * reserved + GRANULE, completes, mayGoOn);
 }
 
 function replayOnHost(trace: Trace, options: AllocatorOptions, limit: number): Stats {

@@ -2,10 +2,10 @@
 
 import { Allocator } from '../../index.js';
 import type { Trace } from '../../trace/trace.js';
-import { ampleCapacity } from '../placement.js';
+import { ampleCapacity, roundDown } from '../placement.js';
 import { Budget, type Completed } from './budget.js';
 import { OFF, type Setting, Settings } from './settings.js';
-import { roundDown, Trial } from './trial.js';
+import { Trial } from './trial.js';
 
 /** A setting is measured in full only if it completes in this share of what the cheaper ones need. */
 const IMPROVEMENT = 0.99;
@@ -68,7 +68,7 @@ export function search(
       fitting.push(last);
     }
   }
-  for (const trial of [defaults[0], ...fitting, ...defaults]) trial.measure(ample);
+  for (const trial of [defaults[0], ...fitting, ...defaults]) trial.measure(ample, trace.peakLiveBytes);
 
   for (const trial of candidates) {
     const { setting } = trial;
@@ -81,12 +81,12 @@ export function search(
     // "Nothing fits" may be said only once every candidate has failed at the capacity itself.
     const nothingFits = [...trials.values()].every((other) => typeof other.atTarget !== 'object');
     if ((nothingFits && trial.completes(target)) || trial.completes(roundDown(toBeat * IMPROVEMENT)))
-      trial.measure(ample);
+      trial.measure(ample, trace.peakLiveBytes);
   }
 
   // Recycling may not shrink the device, but it trades driver calls for reserved memory, which the table should show.
   const customary = settings.thresholds.find((size) => size <= CUSTOMARY_RECYCLE);
-  for (const mode of modes) recycling(mode, customary).measure(ample);
+  for (const mode of modes) recycling(mode, customary).measure(ample, trace.peakLiveBytes);
 
   const all = [...trials.values()];
   return {

@@ -1,20 +1,15 @@
 // One setting, and what its replays have shown so far.
 
-import { GRANULE } from '../placement.js';
+import { GRANULE, smallestCapacity } from '../placement.js';
 import type { Budget, Completed, Outcome } from './budget.js';
 import type { Setting } from './settings.js';
 
-const PRECISION = 1.005;
-/** Most settings that are any good complete this near to their floor, which saves the bisection. */
-const FIRST_GUESS = 1.01;
-/** A setting that is slow to replay gets a rougher answer, not the others' share of the budget. */
+/** The share of the budget after which a setting's search stops, so that a slow one leaves some for the others. */
 const MOST_SPENT_ON_ONE = 0.1;
-
-export const roundDown = (bytes: number): number => Math.floor(bytes / GRANULE) * GRANULE;
 
 export class Trial {
   readonly #outcomes = new Map<number, Outcome>();
-  #shrunk = false;
+  #measured = false;
 
   /** `target` is the user's capacity, or an ample one. */
   constructor(
@@ -45,27 +40,24 @@ export class Trial {
     return typeof this.#outcomes.get(capacity) === 'object';
   }
 
-  /** Replays at the target, and bisects for the smallest device. */
-  measure(ample: number): void {
-    if (this.#shrunk) return;
-    this.#shrunk = true;
+  /** Replays at the target, and searches for the smallest device. */
+  measure(ample: number, peakLiveBytes = this.floorBytes): void {
+    if (this.#measured) return;
+    this.#measured = true;
     this.completes(this.target);
     if (this.#successes().length === 0 && !this.completes(ample)) return;
     const stopAt = this.budget.spent + MOST_SPENT_ON_ONE;
-    const leastReserved = (): number => Math.min(...this.#successes().map(([, run]) => run.peakReservedBytes));
-    let low = Math.max(this.floorBytes, this.#lowerBound(), 1);
-    let guess = low * FIRST_GUESS;
-    while (leastReserved() > Math.max(low * PRECISION, low + GRANULE) && this.budget.spent < stopAt) {
-      if (this.budget.ranOut) return;
-      const capacity = Math.max(roundDown(guess), roundDown(low) + GRANULE);
-      if (capacity < leastReserved() && !this.completes(capacity)) low = capacity;
-      guess = Math.sqrt(low * leastReserved());
-    }
-    // Placement heeds the limit, so what one replay reserved is not yet known to be enough.
-    if (leastReserved() * PRECISION < this.smallestDeviceBytes) this.completes(Math.max(leastReserved(), GRANULE));
+    const reserved = Math.min(...this.#successes().map(([, run]) => run.peakReservedBytes));
+    // The answer is read from the outcomes, as a search that the budget cuts short may end on an untried capacity.
+    smallestCapacity(
+      peakLiveBytes,
+      Math.max(reserved, GRANULE),
+      (capacity) => capacity > this.#lowerBound() && this.completes(capacity),
+      () => this.budget.spent < stopAt && !this.budget.ranOut,
+    );
   }
 
-  /** Completing is not monotonic in capacity, and luck below a target that failed is of no use. */
+  /** If the target failed, a smaller capacity that happens to complete does not count: the user's device is the target. */
   #lowerBound(): number {
     return this.atTarget === 'out of memory' ? this.target : 0;
   }
