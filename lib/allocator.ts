@@ -1,3 +1,4 @@
+// Private pools, each behind an Allocator.
 import './common/dispose.js';
 import { perThread } from './binding/per-thread.js';
 import { type AllocOptions, parseAllocOptions, toBytes } from './buffers/alloc-arguments.js';
@@ -17,7 +18,8 @@ import { parseChanges, parseOptions } from './pools/options.js';
 import { Pool } from './pools/pool.js';
 import { applyPinnedLimit } from './pools/shared-pools.js';
 
-// These hold Pools, which refer neither to an Allocator nor to its `onPressure`, so an Allocator can still be collected.
+// These hold Pools, which refer neither to an Allocator nor to its `onPressure`, so an Allocator can still be
+// collected.
 const openPools = perThread('private pools', () => new Set<Pool>());
 const dropped = perThread('dropped allocators', () => new FinalizationRegistry<Pool>((pool) => close(pool, false)));
 

@@ -68,7 +68,10 @@ export function resetPeakStats(device = 0): void {
   poolOn(device).resetPeaks();
 }
 
-/** Gives back the idle memory of the default and pinned pools, waiting for GPU work that still uses it. Returns the bytes. */
+/**
+ * Gives back the idle memory of the default and pinned pools, waiting for GPU work that still uses it. Returns the
+ * bytes.
+ */
 export function emptyCache(): number {
   sweep();
   return emptyCacheNow();

@@ -33,7 +33,7 @@ function checkVersion(ort: OnnxRuntime): void {
     throw outOfRange("onnxruntime-node's version", `1.${OLDEST_MINOR} or a later 1.x`, version);
 }
 
-/** Starts the copy of the package that `ort` is, and returns what its library is loaded as. */
+/** Initialises the onnxruntime-node that `ort` came from, and returns the library in which to find its C API. */
 function start(ort: OnnxRuntime): string {
   const addon = Object.keys(require.cache).find(
     (file) =>
@@ -43,7 +43,8 @@ function start(ort: OnnxRuntime): string {
   // The addon is in bin/napi-vN/platform/arch.
   const initialize = addon && require.cache[join(addon, '../../../../../dist/binding.js')]?.exports.initOrt;
   if (!addon || typeof initialize !== 'function') throw wrongType('ort', `${EXPECTED}, not bundled or mocked`, ort);
-  // It must make the environment, which holds the pool, as it is the one that keeps it and knows `ort.env.logLevel`.
+  // The pool is registered in ONNX Runtime's environment. onnxruntime-node must create that, and not we, as it keeps
+  // the environment alive and applies `ort.env.logLevel`.
   initialize();
   // Windows finds no symbol through a library's dependencies.
   return process.platform === 'win32' ? 'onnxruntime.dll' : addon;
@@ -72,7 +73,8 @@ export function attach(ort: OnnxRuntime, options?: { allocator?: Allocator }): S
   return {
     ...(mayRefuseInLoop && { intraOpNumThreads: 1 }),
     executionProviders: [backend === 'cuda' ? { name: 'cuda', deviceId: device } : { name: 'cpu' }],
-    // A pattern is one block for a whole run, often larger than its tensors: a shape could fit the limit only once.
+    // A memory pattern is one block for a whole run, often larger than its tensors. A shape that fitted the limit on
+    // its first run could then fail on its second.
     enableMemPattern: false,
     extra: { session: { use_env_allocators: '1' } },
   };

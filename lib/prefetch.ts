@@ -28,7 +28,7 @@ export interface PrefetchOptions {
 interface Upload {
   value: unknown;
   buffers: DeviceBuffer[];
-  /** The point on the side stream at which it has arrived. */
+  /** The point on the side stream at which the batch has arrived. */
   ticket: number;
 }
 
@@ -93,7 +93,7 @@ class Pipeline {
 
   async #produce(): Promise<void> {
     while (!this.#stopped) {
-      this.#exhausted = true; // stays so if the source throws
+      this.#exhausted = true; // left set if `next()` throws, as such an iterator must not be closed
       this.#loading = true;
       const step = await this.batches.next();
       this.#loading = this.#exhausted = false;
@@ -116,8 +116,9 @@ class Pipeline {
     if (!hasReached(this.consumer, ticket)) await whenReached(this.consumer, ticket);
   }
 
-  // A slow loader takes the thread, so the consumer queues its work first. A whole turn of the event loop costs more
-  // than a step of ours, so one is spent only on a consumer that awaits, or to keep the rest of the program alive.
+  // Loading the next batch may hold the thread, so the consumer first gets to queue its GPU work. Yielding to the event
+  // loop costs more than a whole step of the pipeline. It is skipped if the consumer is already waiting for a batch,
+  // unless the rest of the program has had no turn for LONGEST_WITHOUT_YIELD_MS.
   async #letConsumerRun(): Promise<void> {
     this.#pendingYield ??= setImmediate(() => {
       this.#pendingYield = undefined;
@@ -152,7 +153,7 @@ class Pipeline {
     }
   }
 
-  /** Undefined at the end. Batches that were loaded before a failure still come first. */
+  /** Returns undefined after the last batch. Batches that were loaded before a failure still come first. */
   async nextUpload(): Promise<Upload | undefined> {
     this.#consumerWaiting = true;
     this.#changed.notify();

@@ -49,7 +49,7 @@ export function scope<T>(fn: () => T, options?: { emptyCache?: boolean }): T {
   try {
     const returned = started.run(fn);
     async = typeof (returned as PromiseLike<unknown> | undefined)?.then === 'function';
-    result = returned; // only now, since reading `then` may throw, and a throw spares nothing
+    result = returned; // set after reading `then`, which may throw: a scope that throws spares no buffer
     return async ? (endLater(started, result as PromiseLike<unknown>, emptyCache) as T) : result;
   } finally {
     const pools = async ? [] : end(started, result);

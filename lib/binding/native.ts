@@ -52,7 +52,9 @@ export interface DeviceMemory {
 }
 
 interface Native {
-  /** The arguments of `allocateCached` (slot, pool, stream or -1) and of `freeSlot` (slot). A miss sets the slot to -1. */
+  /**
+   * The arguments of `allocateCached` (slot, pool, stream or -1) and of `freeSlot` (slot). A miss sets the slot to -1.
+   */
   hot: Int32Array;
   /** The size for `allocateCached`. */
   hotBytes: Float64Array;

@@ -52,7 +52,7 @@ export function allocate(configured: ConfiguredPool, bytes: number, stream?: Str
   return buffer;
 }
 
-/** As `allocate`, with a hit kept short enough for V8 to inline, whatever it has compiled first. */
+/** As `allocate`, with no stream or label. It repeats a few lines so that a hit stays small enough for V8 to inline. */
 export function allocatePlain(configured: ConfiguredPool, bytes: number): DeviceBuffer {
   const { id, origin } = configured.pool;
   const tracker =

@@ -23,7 +23,7 @@ export interface DeviceCopyEnd {
   slot(): number;
 }
 
-/** Returns a wait and the array that it must fill or, if not `awaited`, the copy's ticket. */
+/** If `awaited`, the result is for `waitFor`. Otherwise its `id` is the copy's ticket on the buffer's stream. */
 export function queueCopy(
   device: DeviceCopyEnd,
   host: unknown,

@@ -1,3 +1,4 @@
+// DeviceBuffer, and the package's own access to its private fields.
 import '../common/dispose.js';
 import { native, type Origin } from '../binding/native.js';
 import { perThread } from '../binding/per-thread.js';
@@ -26,7 +27,7 @@ export interface CopyRange {
   byteLength?: number;
 }
 
-/** A slot if the collector watches the buffer itself, and null once it is freed. */
+/** A buffer's tracker. It is a bare slot if the collector watches the buffer itself, and null once that is freed. */
 type Link = Tracker | number | null;
 
 let linkOf: (buffer: DeviceBuffer) => Link;
@@ -88,7 +89,7 @@ export function freeDevice(buffer: DeviceBuffer): void {
   disown(buffer);
 }
 
-/** @internal The common case of `freeDevice`, kept short for V8 to inline. Returns false for any other. */
+/** @internal The common case of `freeDevice`, kept short for V8 to inline. Returns false if it did not apply. */
 export function freeTracked(value: unknown): boolean {
   const link = isDeviceBuffer(value) && linkOf(value);
   if (typeof link !== 'object' || link === null || link.slot === REVOKED) return false;
@@ -228,7 +229,9 @@ export class DeviceBuffer {
     return result as T;
   }
 
-  /** Declares that work on another stream uses this buffer, so that once freed it is not reused before that work ends. */
+  /**
+   * Declares that work on another stream uses this buffer, so that once freed it is not reused before that work ends.
+   */
   recordStream(stream: Stream): void {
     native.recordStream(slotOf(this), streamIdOf(checkStream(stream, 'stream')));
   }

@@ -1,3 +1,4 @@
+// PinnedBuffer, and the package's own access to its private fields.
 import '../common/dispose.js';
 import { kMaxLength } from 'node:buffer';
 import type { Origin } from '../binding/native.js';

@@ -29,7 +29,7 @@ export function findBackend(options: AllocatorOptions): BackendInUse {
   return { backend, device, deviceName, simulated: deviceName.includes('Simulated'), virtualMemory, fallbackReason };
 }
 
-/** The host has no bound, since a replay never touches its memory. */
+/** The memory that a replay may use. On the host there is no bound, since a replay never touches its memory. */
 export function freeBytes({ backend, device }: BackendInUse): number {
   if (backend === 'host') return Number.POSITIVE_INFINITY;
   configure({ backend });
@@ -45,7 +45,7 @@ export function describeBackend({ backend, device, deviceName, simulated, fallba
   return fallbackReason ? `${where}; fell back because ${fallbackReason}` : where;
 }
 
-/** The output already gives the backend and the reason. */
+/** Hides the warning of a fallback to the host, as a command's output already gives the backend and the reason. */
 function hideFallbackWarning(): void {
   const printers = process.listeners('warning');
   process.removeAllListeners('warning').on('warning', (warning: NodeJS.ErrnoException) => {

@@ -23,14 +23,14 @@ const CALLS = [
 type CallTimes = Record<(typeof CALLS)[number], number>;
 
 export interface Baselines {
-  /** At the hot loop's size. The time is null if the device has no pools. */
+  /** The driver's own allocators, timed at the hot loop's size. The time is null if the device has no pools. */
   allocators: { name: 'cuMemAlloc' | 'cuMemAllocAsync'; nsPerPair: number | null }[];
-  /** Without the sizes that the device cannot serve. */
+  /** One entry for each handle size that the device can serve. */
   virtualMemoryCalls: { handleBytes: number; ns: CallTimes }[];
 }
 
 export function measureBaselines(driver: RawDriver, virtualMemory: boolean): Baselines {
-  // Half, since another process may take memory meanwhile.
+  // A handle may use only half of the free memory, since another process may take memory meanwhile.
   const fits = (bytes: number): boolean => bytes % driver.granularity() === 0 && bytes <= driver.freeBytes() / 2;
   return {
     allocators: [

@@ -40,7 +40,7 @@ export function parseFlags(args: string[], own: Flags): { operands: string[]; fl
       { type: value ? 'string' : 'boolean', ...(short && { short }) } as const,
     ]),
   );
-  // Not strict, because Node's own messages neither suggest a flag nor say what value one takes.
+  // `parseArgs` is not in strict mode, because Node's own messages neither suggest a flag nor say what value one takes.
   const { tokens, positionals } = parseArgs({ args, options, strict: false, tokens: true });
   const flags: FlagValues = {};
   for (const token of tokens) {

@@ -7,12 +7,12 @@ export const RECORD_VARIABLE = 'CUDA_ALLOCATOR_RECORD';
 /** The environment as the user gave it, before any command cleared a variable. */
 export const givenEnvironment: Readonly<NodeJS.ProcessEnv> = { ...process.env };
 
-/** Left exported after a recording, it would overwrite the trace with the command's own allocations. */
+/** Clears CUDA_ALLOCATOR_RECORD. If it is still exported, the command's own allocations would overwrite the trace. */
 export function ignoreRecording(): void {
   delete process.env[RECORD_VARIABLE];
 }
 
-/** For commands that compare settings, which must mean the same on every machine. Call it before using the API. */
+/** Clears the options' variables, so that a setting means the same on every machine. Call it before using the API. */
 export function ignoreEnvironment(): void {
   for (const option of OPTION_NAMES) {
     if (option !== 'backend') delete process.env[variableOf(option)];

@@ -61,7 +61,7 @@ main(process.argv.slice(2)).then(
     process.exitCode = status;
   },
   (error: NodeJS.ErrnoException) => {
-    // The API reports bad settings as TypeError and RangeError, and all else that it expects with a code.
+    // The API throws TypeError and RangeError for bad settings. Its other expected errors have a `code`.
     const misuse = error instanceof UsageError || error instanceof TypeError || error instanceof RangeError;
     console.error(`cuda-allocator: ${misuse || error.code ? error.message : error.stack}`);
     process.exitCode = misuse ? 2 : 1;

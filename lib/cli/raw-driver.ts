@@ -109,7 +109,7 @@ export class RawDriver {
     return calls.driverTimeDriverPool(this.#driver, bytes, pairs);
   }
 
-  /** Throws without virtual memory, so call it before the seven calls below. */
+  /** Throws if the device has no virtual memory, so call it before `reserve`, `create` and the calls that map. */
   granularity(): number {
     return calls.driverGranularity(this.#driver);
   }
@@ -156,7 +156,7 @@ export class RawDriver {
     calls.driverRecordAndQuery(this.#driver, stream);
   }
 
-  /** In global mode, as another library would. */
+  /** Begins a graph capture in global mode, as another library would. */
   beginCapture(stream: bigint): void {
     calls.driverBeginCapture(this.#driver, stream);
   }

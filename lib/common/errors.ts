@@ -5,7 +5,7 @@ export function codedError(code: string, message: string): Error & { code: strin
   return Object.assign(new Error(message), { code });
 }
 
-// It runs none of the value's own code, which could throw or call back in.
+// Describes a value for a message, without running its own code, which could throw or call back in.
 function describe(value: unknown): string {
   if (typeof value === 'string') return `'${value.length > 60 ? `${value.slice(0, 60)}…` : value}'`;
   if (typeof value === 'bigint') return BigInt.asIntN(128, value) === value ? `${value}n` : 'a huge bigint';

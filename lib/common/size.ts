@@ -10,7 +10,7 @@ function parseText(text: string): number {
   if (digits === undefined) return Number.NaN;
   const unit = prefix ? 1024 ** ('kmgtp'.indexOf(prefix.toLowerCase()) + 1) : 1;
   if (!digits.includes('.')) return Number(digits) * unit;
-  // In integers, since a double would round the fraction to the nearest, and not up.
+  // The fraction is worked out in bigints, since a double would round it to the nearest byte, and not up.
   const [whole, fraction] = digits.split('.');
   const [over, under] = [BigInt(whole + fraction) * BigInt(unit), 10n ** BigInt(fraction.length)];
   if (over % under === 0n) return Number(over / under);

@@ -31,8 +31,8 @@ export function collectBeforeGrowth(pool: Pool, bytes: number): void {
   const { allocatedBytes, limitBytes } = pool.usage();
   pool.baselineBytes = Math.min(pool.baselineBytes, allocatedBytes);
   const growth = allocatedBytes - pool.baselineBytes;
-  // While a young collection is not yet due, the pool may fill most of its limit. Otherwise a fast loop on a small device
-  // would spend its time collecting.
+  // While a young collection is not yet due, the pool may fill most of its limit. Otherwise a fast loop on a small
+  // device would spend its time collecting.
   const share = performance.now() >= nextDue.minor ? 1 / 2 : 15 / 16;
   if (growth === 0 || growth + bytes <= Math.min(MOST_GROWTH_UNCHECKED, limitBytes * share)) return;
 

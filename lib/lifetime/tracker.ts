@@ -25,9 +25,9 @@ export class Tracker {
 }
 
 // Pinned trackers whose memory has a view. A BYOB reader or `transfer` can move that memory to another ArrayBuffer, and
-// once a view is collected nobody can tell whether it was moved, so its memory is freed only when Node's finalizer runs.
-// A loop that never yields would never see that. This set therefore keeps the views alive until we force a collection,
-// having checked them first, or until V8 has run a full one.
+// once a view is collected nobody can tell whether it was moved, so its memory is freed only when Node's finalizer
+// runs. A loop that never yields would never see that. This set therefore keeps the views alive until we force a
+// collection, having checked them first, or until V8 has run a full one.
 const viewed = perThread('viewed trackers', () => new Set<PinnedTracker>());
 
 /** Runs a collection. A view that dies in it was checked just before, so its memory can be freed at once. */
@@ -130,7 +130,7 @@ export function recycleTracker(tracker: Tracker): void {
   if (spare.length < MOST_SPARE_TRACKERS) spare.push(tracker);
 }
 
-/** Whether more buffers are live than ever before, and than trackers are kept spare. Such a tracker only takes memory. */
+/** Whether a tracker would only take memory: the live buffers are at a new peak, beyond what can be kept spare. */
 export function isSurplus({ slot }: Tracker): boolean {
   if (slot <= highestSlot) return false;
   highestSlot = slot;

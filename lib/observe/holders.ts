@@ -30,7 +30,7 @@ export function formatHolders(title: string, holders: Holder[]): string[] {
   return holders.length === 0 ? [] : [title, ...holders.map(row)];
 }
 
-/** The biggest come first. */
+/** Lists this thread's live buffers, the biggest first. */
 export function describeBuffers(which: Selection): BufferInfo[] {
   const buffers: BufferInfo[] = [];
   for (const { slot, address, byteLength, device, pinned } of listBuffers(which)) {

@@ -24,7 +24,7 @@ export interface OutOfMemoryError extends Error {
   otherBytes: number | null;
   /** Held by unreachable buffers that could not be reclaimed, as their pointers were read in this turn. */
   unreachableBytes: number;
-  /** This thread's biggest, by label or call site. */
+  /** The biggest groups of this thread's live buffers, by label or call site. */
   holders: Holder[];
   advice: string;
 }

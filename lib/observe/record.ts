@@ -1,3 +1,4 @@
+// Records allocations to a trace file.
 import '../common/dispose.js';
 import { native } from '../binding/native.js';
 import { wrongType } from '../common/errors.js';

@@ -39,7 +39,7 @@ export interface SnapshotSegment {
 
 export interface Snapshot {
   segments: SnapshotSegment[];
-  /** By device. A snapshot is a moment, so each holds only the entry that marks it; `record()` keeps history. */
+  /** One list for each device, with only the entry that marks the snapshot. For a history, use `record()`. */
   device_traces: {
     action: string;
     addr: number;
@@ -50,7 +50,7 @@ export interface Snapshot {
   }[][];
 }
 
-/** By the core's BlockState. */
+/** PyTorch's name for each value of the core's BlockState. */
 const STATES: Record<number, SnapshotBlock['state']> = {
   1: 'active_allocated',
   2: 'inactive',

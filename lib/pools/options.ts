@@ -83,7 +83,7 @@ function store(parsed: ParsedOptions, option: keyof Options, value: unknown, nam
 // No prototype, so that nothing added to Object.prototype can pass for a checked option.
 const empty = (): ParsedOptions => ({ shared: Object.create(null), thread: {} });
 
-/** As `parseOptions`, where leaving them out is a mistake. */
+/** As `parseOptions`, for `configure`, whose options are required. */
 export function parseChanges(options: unknown): ParsedOptions {
   if (options === undefined) throw wrongType('options', 'an object', options);
   return parseOptions(options);

@@ -1,4 +1,4 @@
-// This thread's typed handle on a native pool. Outside this folder, only allocation needs its raw id.
+// This thread's typed handle on a native pool.
 import {
   type DeviceMemory,
   native,

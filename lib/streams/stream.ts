@@ -1,3 +1,4 @@
+// Streams: our own, and those borrowed from other libraries.
 import '../common/dispose.js';
 import { native, type Origin } from '../binding/native.js';
 import { perThread } from '../binding/per-thread.js';

@@ -98,7 +98,7 @@ export class TraceBuilder {
     return this.#live.has(id);
   }
 
-  /** For a format that lists its devices apart: gives the one to read, by default the first. */
+  /** Picks the device to read, by default the first, for a format that lists each device's events apart. */
   chooseDevice(devices: readonly number[]): number {
     for (const device of devices) this.#keeps(device);
     return this.#device ?? 0;

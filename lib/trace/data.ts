@@ -8,7 +8,7 @@ export interface Dict {
   [key: string]: Value | undefined;
 }
 
-/** Bad data. Whoever knows the file adds it. */
+/** Bad data in a pickle or JSON. The code that catches it adds the file's name. */
 export class DataError extends Error {}
 
 export interface Filter {
@@ -18,7 +18,7 @@ export interface Filter {
   prune(key: string, list: Value[]): void;
 }
 
-/** Roughly what V8 spends. */
+/** Estimates of what V8 spends on each kind of value, in bytes. */
 export const ITEM_BYTES = 24;
 const CONTAINER_BYTES = 64;
 
@@ -67,7 +67,7 @@ export class Heap {
   }
 
   append(list: Value[], value: Value): void {
-    // A list's first item makes room for sixteen more.
+    // When a list gets its first item, V8 makes room for sixteen more.
     this.spend(list.length === 0 ? 2 * CONTAINER_BYTES : ITEM_BYTES);
     checkItems(list.push(value));
   }

@@ -13,7 +13,7 @@ const MAX_TEXT = 300;
 const LABEL = '<label>';
 const BEST = 6;
 
-/** A pickle shares its frames among stacks. */
+/** Each frame's rank is remembered, as a pickle shares its frames among stacks. */
 let ranks = new Map<Dict, number>();
 const MAX_RANKS = 8192;
 
@@ -31,7 +31,7 @@ export function keepTellingFrame(frames: Value[]): void {
   if (best) frames.push(best);
 }
 
-/** For a list that `keepTellingFrame` has seen. */
+/** Makes a label from a stack that `keepTellingFrame` has already cut to one frame. */
 export function labelOf(frames: Value | undefined): string {
   const frame = Array.isArray(frames) ? frames[0] : null;
   if (!isDict(frame)) return '';

@@ -5,7 +5,7 @@ import { quote } from './error.js';
 
 const WORD = /[\w+.-]*/y;
 const NUMBER = /^-?\d+(\.\d+)?(e[+-]?\d+)?$/i;
-/** Python writes the last three. */
+/** JSON's bare words, and the three more that Python writes. */
 const WORDS = new Map<string, Value>([
   ['null', null],
   ['true', true],
@@ -121,7 +121,7 @@ class Parser {
     this.#store(this.#heap.text(this.#unquoted(token)));
   }
 
-  /** A copy too, because a slice would keep its whole chunk of the file alive. */
+  /** Returns a string token's text as a copy, because a slice would keep its whole chunk of the file alive. */
   #unquoted(token: string): string {
     try {
       return JSON.parse(token);
@@ -148,7 +148,7 @@ class Parser {
   }
 }
 
-/** Or -1, if the string runs past the text. */
+/** The index of the quote that ends a string, or -1 if the string runs past the text. */
 function closingQuote(text: string, open: number): number {
   for (let at = text.indexOf('"', open + 1); at >= 0; at = text.indexOf('"', at + 1)) {
     let slashes = 0;

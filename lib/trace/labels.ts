@@ -19,7 +19,7 @@ export class Labels {
       this.overflowed = true;
       return this.indexOf(OTHER);
     }
-    // A copy, because a slice would keep its whole chunk of the file alive.
+    // The label is copied, because a slice would keep its whole chunk of the file alive.
     this.#indices.set(Buffer.from(text, 'utf16le').toString('utf16le'), this.texts.length);
     return this.texts.push(Buffer.from(text).toString()) - 1;
   }

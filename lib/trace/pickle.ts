@@ -188,7 +188,7 @@ class Machine {
   }
 
   #remember(index: number): void {
-    // Python numbers them in order, from 0 or 1.
+    // Python numbers the memo's entries in order, from 0 or 1.
     if (index > this.#memo.length + 1) throw corrupt('it stores a value out of order');
     this.#heap.spend(ITEM_BYTES);
     this.#memo[index] = this.#top();

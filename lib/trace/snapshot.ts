@@ -92,7 +92,9 @@ function liveAtEnd(segments: Dict[]): Map<number, Map<Name, Block>> {
   return devices;
 }
 
-/** What the trace frees without having allocated it, and what is live at the end without the trace having touched it. */
+/**
+ * What the trace frees without having allocated it, and what is live at the end without the trace having touched it.
+ */
 function liveAtStart(entries: Dict[], atEnd: Map<Name, Block>): Map<Name, Block> {
   const live = new Map(atEnd);
   const seen = new Set<Name>();
@@ -120,7 +122,7 @@ function play(entries: Dict[], device: number, builder: TraceBuilder): void {
       builder.failed(line, bytes, stream, device, label);
     } else if (isEvent(entry)) {
       const address = handle(entry.addr, 'addr', where);
-      // Of a block's two entries for a free, the first counts.
+      // PyTorch logs a free twice, when it is requested and when it completes. The first entry counts.
       if (builder.isLive(address)) {
         builder.free(line, address, device);
         if (entry.action === 'alloc') lostFrees++;

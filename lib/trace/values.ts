@@ -4,7 +4,7 @@ import type { Name } from './builder.js';
 import { quote } from './error.js';
 import { LIMITS } from './limits.js';
 
-/** A bad value. Whoever knows the file and line adds them. */
+/** A bad value in a cell. The code that catches it adds the file and line. */
 export class CellError extends Error {}
 
 const HEX = /^0x[\da-f]+$/i;
@@ -55,7 +55,7 @@ export function name(cell: string, column: string): Name {
   // "1e5" may be an address in hexadecimal; a spreadsheet's notation has a sign or a decimal mark.
   const plain = (/[+.,]/.test(text) ? expanded(text, column) : undefined) ?? text.replace(/^(\d+)[.,]00?$/, '$1');
   if ((/^\d+$/.test(plain) || HEX.test(plain)) && Number.isSafeInteger(Number(plain))) return Number(plain);
-  // A copy, because a slice would keep its whole chunk of the file alive.
+  // The text is copied, because a slice would keep its whole chunk of the file alive.
   return Buffer.from(plain).toString();
 }
 
@@ -71,7 +71,7 @@ function plainDigits(cell: string): number {
   return value;
 }
 
-/** Without the padding, or the marks (`'12`, `="12"`) that make a spreadsheet keep a number as text. */
+/** Strips the padding, and the marks (`'12`, `="12"`) that make a spreadsheet keep a number as text. */
 function unwrapped(cell: string): string {
   return cell.trim().replace(/^="(.*)"$|^'(.*?)'?$/, '$1$2');
 }

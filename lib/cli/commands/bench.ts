@@ -37,7 +37,7 @@ interface Result extends Placement {
   setting: string;
   nsPerPair: number | null;
   warm: boolean;
-  /** Why there is no time. */
+  /** Why the setting was not timed, or null if it was. */
   skipped: string | null;
 }
 
@@ -80,7 +80,7 @@ function fileOf(operand: string): string {
 function measure(traces: Map<string, Trace>, backend: BackendInUse, show: ShowProgress): Report {
   // The mode is spelled out so that the host places as the device does, even one without virtual memory.
   const base = { backend: backend.backend, device: backend.device, virtualMemory: backend.virtualMemory };
-  // It also keeps the context alive, which a real driver would take most of a second to make anew for each setting.
+  // The raw driver also keeps the context alive. A real GPU would take most of a second to make one for each setting.
   using driver = backend.backend === 'cuda' ? new RawDriver(backend.device) : null;
   const baselines = driver && measureBaselines(driver, backend.virtualMemory);
   let done = 0;

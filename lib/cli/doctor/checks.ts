@@ -36,7 +36,7 @@ function written({ pool, payloads }: Rig, bytes: number, stream?: Stream): Devic
   return buffer;
 }
 
-/** Without this, a kernel that did nothing would pass every other check. */
+/** Checks the pattern kernels themselves: if they did nothing, every other check would pass. */
 function kernels({ pool, payloads }: Rig): void {
   const buffer = pool.alloc(2 * MiB + 4);
   const seed = payloads.write(buffer);
@@ -93,7 +93,7 @@ function streams(rig: Rig): void {
   const { driver, device, payloads } = rig;
   using first = new Stream({ device });
   using second = new Stream({ device });
-  // Over half the limit, so each buffer needs the memory that a late check of the one before has yet to read.
+  // Each buffer takes over half the limit, so it must reuse memory that a queued check of the last one has yet to read.
   const bytes = (LIMIT * 5) / 8;
   const checkLate = (buffer: DeviceBuffer, stream: Stream): void => {
     driver.busyWait(stream.handle, DELAY_MS);

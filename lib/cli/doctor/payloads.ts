@@ -1,4 +1,4 @@
-// Patterns that a kernel writes into buffers and later counts the wrong words of.
+// Test patterns: one kernel writes them into buffers, and another later counts the words that have changed.
 
 import { Allocator, type DeviceBuffer, type Stream } from '../../index.js';
 import type { Extent, RawDriver } from '../raw-driver.js';
@@ -6,12 +6,12 @@ import type { Extent, RawDriver } from '../raw-driver.js';
 /** Word `index` of a pattern, as native/kernels/kernels.cu computes it. */
 export const patternWord = (seed: number, index: number): number => (seed + Math.imul(index, 2654435761)) >>> 0;
 
-/** Never reused in the process, so that memory left by an earlier check cannot pass for a payload. */
+/** No seed is used twice in a process, so that memory left by an earlier check cannot pass for a payload. */
 let lastSeed = 0;
 
 export class Payloads {
   readonly #driver: RawDriver;
-  /** Its own pool, so that the counter takes nothing from the pool being tested. */
+  /** A pool for the counter of wrong words, so that the counter takes nothing from the pool being tested. */
   readonly #pool: Allocator;
   readonly #counter: DeviceBuffer;
   readonly #seeds = new WeakMap<Extent, number>();
@@ -35,7 +35,7 @@ export class Payloads {
     this.#driver.checkPattern(stream?.handle ?? 0n, buffer, this.#seeds.get(original) ?? 0, this.#counter);
   }
 
-  /** Waits for every stream, and returns the count since the last call. */
+  /** Waits for every stream, and returns the number of wrong words found since the last call. */
   takeWrongWords(): number {
     this.#driver.synchronize();
     const [wrong] = this.#counter.read(new BigUint64Array(1));
@@ -43,7 +43,7 @@ export class Payloads {
     return Number(wrong);
   }
 
-  /** Checks these too, then throws if any check so far has found a wrong word. */
+  /** Checks `buffers`, then throws if any check so far has found a wrong word. */
   verify(buffers: readonly Extent[] = []): void {
     this.#driver.synchronize();
     for (const buffer of buffers) this.check(buffer);

@@ -20,7 +20,7 @@ type Option = Exclude<keyof Options, 'onPressure'>;
 
 const OPTIONS = OPTION_NAMES.filter((option): option is Option => option !== 'onPressure');
 
-/** Undefined if its variable is unset or invalid. */
+/** An option's value in the user's environment, or undefined if its variable is unset or invalid. */
 export function givenOption(option: 'backend' | 'virtualMemory'): string | boolean | undefined {
   return problemWith(variableOf(option)) ? undefined : parseOne(variableOf(option)).shared[option];
 }
@@ -39,7 +39,7 @@ export function examineSettings(virtualMemory: boolean): Setting[] {
   ];
 }
 
-/** A misspelt variable does nothing, and nothing else would say so. */
+/** Finds misspelt `CUDA_ALLOCATOR_*` variables, which the package otherwise ignores in silence. */
 export function unknownVariables(): string[] {
   const known = [...OPTIONS.map(variableOf), RECORD_VARIABLE];
   return Object.keys(givenEnvironment)

@@ -71,7 +71,7 @@ function playPoint(player: Player, count: number, timeline: Timeline): OutOfMemo
     failure = error;
   }
   const after = player.stats();
-  // After a lone free, the counters still hold the level before it, which the last point has shown.
+  // After a lone free, the peak counters still hold the level before that free, which the previous point already shows.
   const onlyFreed = count === 1 && !failure && after.allocs === before.allocs;
   timeline.events.push(player.position + (failure ? 1 : 0));
   timeline.live.push(onlyFreed ? after.requestedBytes : after.peakRequestedBytes);
@@ -79,7 +79,7 @@ function playPoint(player: Player, count: number, timeline: Timeline): OutOfMemo
   return failure;
 }
 
-/** The one option shown that the stats leave out. */
+/** The page shows `maxCached`, which `stats()` lacks, so it is read from the options. */
 function maxCachedOf(options: AllocatorOptions): number | null {
   const bytes = parseOptions(options).shared.maxCached ?? parseEnvironment(process.env).shared.maxCached;
   return bytes !== undefined && Number.isFinite(bytes) ? bytes : null;

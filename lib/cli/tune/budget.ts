@@ -6,11 +6,11 @@ import type { Setting } from './settings.js';
 
 /** The budget is for a trace of up to this many events, and grows in proportion beyond it. */
 const BASE_EVENTS = 320_000;
-/** Counted in events, not time, so that the answer does not depend on the machine's speed. */
+/** The budget is counted in events, not time, so that the answer does not depend on the machine's speed. */
 const BASE_WORK = 30_000_000;
 /** On the host backend a driver call takes about as long as this many events. */
 const WORK_PER_CALL = 20;
-/** For a machine too slow or too busy to get through the work. Counted from the start of the process. */
+/** A deadline, from the start of the process, for a machine too slow or too busy to get through the budget. */
 const BASE_MS = 25_000;
 const EVENTS_PER_CHECK = 1024;
 

@@ -6,8 +6,8 @@ import type { Measured } from './search.js';
 const TIE = 1.02;
 
 /**
- * The defaults if they will do, and else the fewest driver calls. With `tightest`, only the settings that need about
- * the smallest device will do. Undefined if none completed its replay at the capacity.
+ * Picks the defaults if they fit, and otherwise the setting with the fewest driver calls. With `tightest`, only
+ * settings that need about the smallest device count. Returns undefined if none completed its replay at the capacity.
  */
 export function choose(measured: readonly Measured[], tightest: boolean): Measured | undefined {
   const fitting = measured.filter(({ run }) => run !== null);

@@ -57,7 +57,7 @@ export function reportOf(trace: Trace, capacity: number | undefined, search: Sea
 }
 
 function resultOf({ setting, isDefault, smallestDeviceBytes, run }: Measured): Result {
-  // Thresholds are powers of two, so this loses nothing; with no space, it needs no quotes in a shell.
+  // A threshold is a power of two, so its text is exact. Without the space, the text needs no quotes in a shell.
   const text = (bytes: number): string => (bytes === OFF ? 'off' : formatSize(bytes).replace(' ', ''));
   return {
     options: {
@@ -73,7 +73,7 @@ function resultOf({ setting, isDefault, smallestDeviceBytes, run }: Measured): R
   };
 }
 
-/** Names all three, so that none is left over from the run that failed. */
+/** Adds the setting as environment variables: all three, so that none is left over from the run that failed. */
 function withEnvironment(result: Result): Report['recommendation'] {
   const variables = Object.entries(result.options).map(([option, value]) => [variableOf(option), String(value)]);
   return { ...result, environment: Object.fromEntries(variables) };

@@ -9,7 +9,7 @@ import { Trial } from './trial.js';
 
 /** A setting is measured in full only if it completes in this share of what the cheaper ones need. */
 const IMPROVEMENT = 0.99;
-/** How much of the budget may go on cheap ways to fit before the dearest is tried. */
+/** The share of the budget for finding a setting that fits, before falling back on recycling every large block. */
 const SPENT_ON_FITTING = 0.3;
 const ENOUGH_FITS = 3;
 /** The recycle threshold that flashlight's authors proposed. */
@@ -61,7 +61,8 @@ export function search(
       if (fitting.length === ENOUGH_FITS || budget.spent > SPENT_ON_FITTING) break;
       if (trial.completes(target)) fitting.push(trial);
     }
-    // Giving every large block back strands the least, so it is the last hope, and else the measure of the shortfall.
+    // Recycling every large block strands the least memory. If even that fails, its smallest device gives the
+    // shortfall.
     if (fitting.length === 0) {
       const last = recycling(modes[modes.length - 1], settings.thresholds.at(-1));
       last.completes(target);
@@ -101,7 +102,7 @@ export function search(
   };
 }
 
-/** Asked of the allocator, so that they are not written down twice. */
+/** The default thresholds, read from an allocator so that they are not written down twice. */
 function defaultsOf(virtualMemory: boolean): Setting {
   using allocator = new Allocator({ backend: 'host', virtualMemory });
   const { splitThreshold, recycleThreshold } = allocator.stats();

@@ -11,42 +11,47 @@ export interface Setting {
   readonly recycleThreshold: number;
 }
 
-/** What the whole-block rule would do to a trace from this size up. */
-interface Rung {
+/** What would happen to a trace if every request of a threshold's size or more got a whole block. */
+interface Effect {
   readonly requests: number;
   /** Peak live bytes with those requests rounded up to whole blocks. No device smaller than this can do. */
   readonly floorBytes: number;
 }
 
-/** A cached whole block is usually used again, where a recycled one never is. */
+/**
+ * The share of requests over the split threshold that are taken to miss. Over the recycle threshold, all of them do.
+ */
 const SPLIT_MISS_RATE = 0.1;
 
 export class Settings {
   /** Powers of two, the largest first. Of those that divide the requests alike, only the largest is kept. */
   readonly thresholds: number[] = [];
   readonly #trace: Trace;
-  readonly #rungs = new Map<number, Rung>();
+  readonly #effects = new Map<number, Effect>();
 
   constructor(trace: Trace) {
     this.#trace = trace;
     let requests = 0;
     for (let size = 2 ** Math.floor(Math.log2(trace.peakLiveBytes)); size >= GRANULE; size /= 2) {
-      if (this.#rung(size).requests > requests) this.thresholds.push(size);
-      requests = this.#rung(size).requests;
+      if (this.#effectOf(size).requests > requests) this.thresholds.push(size);
+      requests = this.#effectOf(size).requests;
     }
   }
 
   floorBytes({ splitThreshold, recycleThreshold }: Setting): number {
-    return this.#rung(Math.min(splitThreshold, recycleThreshold)).floorBytes;
+    return this.#effectOf(Math.min(splitThreshold, recycleThreshold)).floorBytes;
   }
 
   /** A guess at the misses that the thresholds add, good only for ranking. */
   churn({ splitThreshold, recycleThreshold }: Setting): number {
-    const recycled = this.#rung(recycleThreshold).requests;
-    return recycled + SPLIT_MISS_RATE * Math.max(0, this.#rung(splitThreshold).requests - recycled);
+    const recycled = this.#effectOf(recycleThreshold).requests;
+    return recycled + SPLIT_MISS_RATE * Math.max(0, this.#effectOf(splitThreshold).requests - recycled);
   }
 
-  /** Coarse before fine, and cheap before dear, so that a search that is cut short has still seen the whole range. */
+  /**
+   * The settings to try, in order. Widely spaced thresholds come first, so that a search that is cut short has still
+   * seen the whole range. Within a round, those likely to make the fewest driver calls come first.
+   */
   candidates(modes: readonly boolean[]): Setting[] {
     const { thresholds } = this;
     const singles = (parity: number): number[][] =>
@@ -68,20 +73,20 @@ export class Settings {
     );
   }
 
-  /** The same for settings that treat every request of this trace alike. */
+  /** A key that is equal for settings that treat every request of this trace alike. */
   keyOf({ virtualMemory, splitThreshold, recycleThreshold }: Setting): string {
-    const whole = this.#rung(Math.min(splitThreshold, recycleThreshold)).requests;
-    return `${virtualMemory} ${whole} ${this.#rung(recycleThreshold).requests}`;
+    const whole = this.#effectOf(Math.min(splitThreshold, recycleThreshold)).requests;
+    return `${virtualMemory} ${whole} ${this.#effectOf(recycleThreshold).requests}`;
   }
 
-  #rung(threshold: number): Rung {
-    const rung = this.#rungs.get(threshold) ?? measureRung(this.#trace, threshold);
-    this.#rungs.set(threshold, rung);
-    return rung;
+  #effectOf(threshold: number): Effect {
+    const effect = this.#effects.get(threshold) ?? measureEffect(this.#trace, threshold);
+    this.#effects.set(threshold, effect);
+    return effect;
   }
 }
 
-function measureRung(trace: Trace, threshold: number): Rung {
+function measureEffect(trace: Trace, threshold: number): Effect {
   let requests = 0;
   let live = 0;
   let floorBytes = 0;
@@ -100,7 +105,7 @@ function measureRung(trace: Trace, threshold: number): Rung {
   return { requests, floorBytes };
 }
 
-/** Frees may follow the failed request: scopes and `using` unwind as the error leaves them. */
+/** Whether the last request failed. Frees may follow it, as scopes and `using` unwind when the error leaves them. */
 export function endsInFailure(trace: Trace): boolean {
   for (let event = trace.events - 1; event >= 0; event--) {
     const { op } = eventAt(trace, event);

@@ -57,7 +57,9 @@ export class Trial {
     );
   }
 
-  /** If the target failed, a smaller capacity that happens to complete does not count: the user's device is the target. */
+  /**
+   * If the target failed, a smaller capacity that happens to complete does not count: the user's device is the target.
+   */
   #lowerBound(): number {
     return this.atTarget === 'out of memory' ? this.target : 0;
   }

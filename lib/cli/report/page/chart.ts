@@ -29,7 +29,7 @@ export function chart(
 ): HTMLElement {
   const holder = element('div', 'chart');
   const plot = new uPlot({ ...options, width: 400, height }, data, holder);
-  // A frame later, since a legend that wraps would resize the holder from inside its own observer.
+  // The chart is resized a frame later, since a legend that wraps would resize the holder from inside its own observer.
   onWidth(holder, (width) => requestAnimationFrame(() => plot.setSize({ width, height })));
   return holder;
 }
