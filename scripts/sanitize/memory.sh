@@ -3,6 +3,21 @@
 # and checks how many of the core's lines they reached.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
+
+suites=(
+  test/{buffers,pools,streams}/*.test.mjs
+  test/conformance/simulated.test.mjs
+  test/driver/faults.test.mjs
+  test/fuzz/api.test.mjs
+  test/integrations/c-api.test.mjs
+  test/lifetime/{loops,pressure,scope,shutdown,workers}.test.mjs
+  test/observe/{observing,record,snapshot}.test.mjs
+)
+# vitest ignores a path that matches no file.
+for suite in "${suites[@]}"; do
+  [ -f "$suite" ] || { echo "No test file matches $suite" >&2; exit 1; }
+done
+
 bash scripts/sanitize/build.sh
 npm run --silent build:js
 
@@ -16,9 +31,7 @@ bash scripts/sanitize/fuzz.sh -seed=1 -runs=1000
 
 # Node leaves its own memory to the exit. A larger quarantine would look like growth to the tests that watch for it.
 LD_PRELOAD=$(clang-19 -print-file-name="libclang_rt.asan-$(uname -m).so") ASAN_OPTIONS=detect_leaks=0:quarantine_size_mb=16 \
-  CUDA_ALLOCATOR_PREBUILD=$out SIM_DIR=$out/sim node_modules/.bin/vitest run --reporter=dot \
-  test/{async-copies,bad-input,c-api,conformance,faults,fuzz-api,observing,pinned,placement,prefetch}.test \
-  test/{properties,record,scenarios-,scope,shutdown,snapshot,streams,workers}
+  CUDA_ALLOCATOR_PREBUILD=$out SIM_DIR=$out/sim node_modules/.bin/vitest run --reporter=dot "${suites[@]}"
 
 llvm-profdata-19 merge --sparse "$out"/profiles/*.profraw -o "$out/merged.profdata"
 percent() {

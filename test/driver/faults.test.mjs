@@ -1,0 +1,218 @@
+// Each scenario runs once for every driver call that it makes, with that call failing.
+import assert from 'node:assert/strict';
+import { createRequire } from 'node:module';
+import { describe, expect, test, vi } from 'vitest';
+
+const { ca, sim, KiB, MiB, fresh, leftovers, validate } = createRequire(import.meta.url)('../support/harness.js');
+
+const OUT_OF_MEMORY = 2;
+const ILLEGAL_ADDRESS = 700;
+const STAMP = 32;
+
+const stampOf = (mark) => Buffer.alloc(STAMP, mark);
+const endsOf = (buffer) => [0, buffer.byteLength - STAMP];
+
+// A buffer is checked only once `stamps` knows that its writes succeeded.
+function stamped(stamps, size, options) {
+  const buffer = ca.alloc(size, options);
+  const mark = stamps.size + 1;
+  for (const offset of endsOf(buffer)) buffer.write(stampOf(mark), offset);
+  stamps.set(buffer, mark);
+  return buffer;
+}
+
+function checkStamps(stamps) {
+  for (const [buffer, mark] of stamps) {
+    for (const offset of buffer.freed ? [] : endsOf(buffer)) {
+      assert.deepEqual(buffer.read(Buffer.alloc(STAMP), offset), stampOf(mark));
+    }
+  }
+}
+
+// Work on an idle stream needs no event, which would leave half the calls untried.
+let busyMs;
+function keepBusy({ handle }) {
+  sim.hold(handle);
+  sim.releaseAfter(handle, busyMs);
+}
+
+// Each has what it does before the fault is armed, what it does after, and calls that show that it did its job.
+const scenarios = {
+  'growing from nothing': {
+    calls: ['cuDevicePrimaryCtxRetain'],
+    run(stamps) {
+      for (const size of [KiB, 3 * MiB, 21 * MiB]) stamped(stamps, size);
+    },
+  },
+  'moving idle memory on a full device': {
+    calls: ['cuMemUnmap|cuMemFree_v2'],
+    prepare(stamps) {
+      const buffers = Array.from({ length: 4 }, () => stamped(stamps, 22 * MiB));
+      buffers[0].free();
+      buffers[2].free();
+    },
+    run: (stamps) => stamped(stamps, 40 * MiB),
+  },
+  trimming: {
+    calls: ['cuMemRelease|cuMemFree_v2'],
+    prepare: (stamps) => [12, 12, 12, 12].map((size) => stamped(stamps, size * MiB)),
+    async run(_, [first, second, third]) {
+      first.free();
+      ca.emptyCache();
+      second.free();
+      ca.configure({ maxCached: 0, recycleThreshold: 8 * MiB });
+      third.free();
+      ca.alloc(9 * MiB).free();
+      await ca.emptyCacheAsync();
+    },
+  },
+  streams: {
+    calls: ['cuEventRecord', 'cuStreamWaitEvent', 'cuStreamDestroy_v2'],
+    async run(stamps) {
+      const [first, second] = [new ca.Stream(), new ca.Stream()];
+      const buffer = ca.alloc(60 * MiB, { stream: first });
+      keepBusy(first);
+      second.wait(first);
+      buffer.recordStream(second);
+      buffer.free();
+      stamped(stamps, 60 * MiB, { stream: second });
+      first.close();
+      await second.synchronize();
+    },
+  },
+  'pinned memory': {
+    calls: ['cuMemHostAlloc', 'cuMemFreeHost'],
+    prepare: () => ca.alloc(KiB),
+    async run(stamps, buffer) {
+      const pinned = ca.allocPinned(KiB);
+      pinned.bytes.fill(77);
+      keepBusy({ handle: 0n });
+      const copy = buffer.writeAsync(pinned);
+      pinned.free();
+      await copy;
+      stamps.set(buffer, 77);
+      ca.emptyCache();
+    },
+  },
+  copies: {
+    calls: ['cuMemcpyDtoDAsync_v2', 'cuMemcpyDtoHAsync_v2', 'cuMemsetD8Async'],
+    prepare(stamps) {
+      const stream = new ca.Stream();
+      return { stream, source: stamped(stamps, KiB), target: ca.alloc(KiB, { stream }) };
+    },
+    async run(stamps, { stream, source, target }) {
+      keepBusy(stream);
+      target.fill(0);
+      target.copyFrom(source);
+      stamps.set(target, stamps.get(source));
+      assert.deepEqual(await target.readAsync(Buffer.alloc(STAMP)), stampOf(stamps.get(source)));
+    },
+  },
+  prefetch: {
+    calls: ['cuMemcpyHtoDAsync_v2'],
+    async run() {
+      let mark = 0;
+      for await (const batch of ca.prefetch([1, 2].map(stampOf), { depth: 1 })) {
+        assert.deepEqual(batch.read(Buffer.alloc(STAMP)), stampOf(++mark));
+      }
+      assert.equal(mark, 2);
+    },
+  },
+  'shutting down': {
+    calls: ['cuDevicePrimaryCtxRelease_v2', 'cuMemFreeHost'],
+    prepare(stamps) {
+      const stream = new ca.Stream();
+      stamped(stamps, 5 * MiB, { stream });
+      new ca.Allocator().alloc(3 * MiB).keep();
+      return stream;
+    },
+    run(_, stream) {
+      keepBusy(stream);
+      ca.shutdown();
+    },
+  },
+};
+
+// Background threads give memory back, so the counts are compared once they have.
+const eventually = (check) => vi.waitFor(check, { timeout: 5000, interval: 1 });
+
+// Returns whether the scenario got as far as the fault.
+async function runWithFault({ prepare, run }, virtualMemory, fault) {
+  const { code } = fault;
+  fresh({ capacity: 96 * MiB }, { virtualMemory, collect: false });
+  const stamps = new Map();
+  const prepared = prepare?.(stamps);
+  sim.startLog();
+  sim.failCall(fault);
+  try {
+    await run(stamps, prepared);
+  } catch (error) {
+    if (!sim.faultFired() || !['ERR_CUDA', 'ERR_OUT_OF_MEMORY'].includes(error.code)) throw error;
+  }
+  if (!sim.faultFired()) return false;
+
+  validate();
+  if (code !== ILLEGAL_ADDRESS) {
+    checkStamps(stamps);
+    await eventually(() => {
+      const { bytes, pinnedBytes } = sim.usage();
+      assert.deepEqual([ca.stats().reservedBytes, ca.pinnedStats().reservedBytes], [bytes, pinnedBytes]);
+    });
+  }
+  assert.equal(ca.shutdown(), 0);
+  await eventually(() => {
+    // A dead context refuses to free what is its own, and takes that with it.
+    const { leakedAtContextRelease = 0, ...left } = leftovers();
+    assert.deepEqual([left, code === ILLEGAL_ADDRESS ? 0 : leakedAtContextRelease], [{}, 0]);
+  });
+  return true;
+}
+
+describe.each([
+  ['virtual memory', 'auto'],
+  ['segments', false],
+])('with %s', (_, virtualMemory) => {
+  describe.each([
+    ['runs out of memory', OUT_OF_MEMORY],
+    ['kills the context', ILLEGAL_ADDRESS],
+  ])('nothing is lost, whichever driver call %s', (_, code) => {
+    test.each(Object.keys(scenarios))('%s', async (name) => {
+      const attempt = (fault) =>
+        runWithFault(scenarios[name], virtualMemory, { ...fault, code }).catch((cause) => {
+          throw new Error(`With call ${fault.nth} of ${fault.name} failing: ${cause.message}`, { cause });
+        });
+      busyMs = 150;
+      await attempt({ nth: 1e9 });
+      const called = new Set(sim.log().map((call) => call.name));
+      for (const call of scenarios[name].calls) expect([...called].join()).toMatch(new RegExp(call));
+
+      // Counted by name, as the number of polls before a call varies from run to run.
+      for (const call of called) {
+        let nth = 1;
+        for (busyMs = 1; await attempt({ name: call, nth }); ) nth++;
+        busyMs = 150;
+        if (nth === 1) await attempt({ name: call, nth });
+      }
+    });
+  });
+});
+
+// The driver would keep its memory until that unmap, while reservedBytes said that it was gone.
+test('a moved handle is not released while the unmap of its old address keeps failing', async () => {
+  for (let times = 1; times <= 60; times++) {
+    fresh({ capacity: 96 * MiB }, { collect: false });
+    scenarios['moving idle memory on a full device'].prepare(new Map());
+    sim.startLog();
+    sim.failCall({ name: 'cuMemUnmap', code: 999, times });
+    try {
+      ca.alloc(24 * MiB);
+    } catch (error) {
+      assert.equal(error.code, 'ERR_OUT_OF_MEMORY');
+    }
+    ca.freeAll();
+    ca.emptyCache();
+    await eventually(() => assert.equal(sim.usage().bytes, 0));
+    const done = sim.log().flatMap(({ name, result }) => (result === 0 ? [name] : []));
+    expect(done.lastIndexOf('cuMemUnmap')).toBeLessThan(done.lastIndexOf('cuMemRelease'));
+  }
+});

@@ -1,0 +1,37 @@
+// Every program in examples/ runs on both backends. The training and the server have tests of their own too.
+import { readdirSync } from 'node:fs';
+import { join } from 'node:path';
+import { describe, expect, test } from 'vitest';
+import { BACKENDS, NO_OPENBLAS, ROOT, runNode, startServer } from '../support/programs.js';
+
+const finishes = (output) => async (file, env) => {
+  const { status, stdout, stderr } = await runNode([join('examples', file)], { env });
+  expect(status, stderr).toBe(0);
+  expect(stdout).toMatch(output);
+};
+
+async function serves(_, env) {
+  const server = await startServer(env);
+  const response = await fetch(`http://127.0.0.1:${server.port}/embed`, { method: 'POST', body: '[7]' });
+  const [first] = new Float32Array(await response.arrayBuffer());
+  expect({ first, ...(await server.stop()) }).toEqual({ first: 7, status: 0, stderr: '' });
+}
+
+const CHECKS = {
+  'dynamic-batching.js': finishes(/^Finished 60 steps/),
+  'onnxruntime.js': finishes(/out of memory.*done.*^Once idle/ms),
+  'server.js': serves,
+  'train.js': finishes(/^step 160: loss/m),
+};
+
+test('every program has a check', () => {
+  const programs = readdirSync(join(ROOT, 'examples')).filter((file) => /\.[cm]?[jt]s$/.test(file));
+  expect(programs.sort()).toEqual(Object.keys(CHECKS).sort());
+});
+
+describe.each(Object.keys(BACKENDS))('on the %s backend', (backend) => {
+  test.for(Object.keys(CHECKS))('%s runs', (file, { skip }) => {
+    skip(NO_OPENBLAS && backend === 'host' && file === 'train.js', 'OpenBLAS is not installed');
+    return CHECKS[file](file, BACKENDS[backend]);
+  });
+});

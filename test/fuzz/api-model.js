@@ -1,0 +1,525 @@
+// Runs a program of api-programs.js against a model of what it holds: which buffers are live, in which pool, and with
+// what bytes. Arguments call back in, so an effect is applied only after its call returns, from what they really were.
+const assert = require('node:assert/strict');
+const channels = require('node:diagnostics_channel');
+const { readFileSync } = require('node:fs');
+const { inspect, types } = require('node:util');
+const { ca, sim, MiB, fresh, leftovers, validate } = require('../support/harness.js');
+const { collect, turn, until } = require('../support/streams.js');
+const { Values, pattern } = require('./api-values.js');
+
+const DOCUMENTED = new Set(readFileSync(`${__dirname}/../../docs/api.md`, 'utf8').match(/\bERR_[A-Z_]+/g));
+// Nothing here makes the driver fail, so one of these would be a bad call of ours.
+DOCUMENTED.delete('ERR_CUDA');
+const SYMBOLS = { dispose: Symbol.dispose, inspect: inspect.custom };
+const CHANNELS = ['cuda-allocator:release', 'cuda-allocator:out-of-memory'];
+const LARGEST_MODELLED = 4 * MiB;
+/** Steps taken from inside arguments, for each one of the program's own. Hooks would otherwise recurse for ever. */
+const FUEL = 12;
+
+class OwnError extends Error {}
+
+/** The class's own getter, whatever the object has been made to claim. */
+const real = (kind, object, key) => Reflect.get(ca[kind].prototype, key, object);
+const isBuffer = ({ kind }) => kind.endsWith('Buffer');
+
+function invoke(member, receiver, given) {
+  const [, owner, mark, name] = /^(?:(\w+)([.#]))?(\w+)$/.exec(member);
+  const key = SYMBOLS[name] ?? name;
+  if (name === 'new') return new ca[owner](...given);
+  if (name === 'extend') return new (class extends ca[owner] {})(...given);
+  if (owner === 'Recording') return receiver[key]();
+  if (mark !== '#') return Reflect.apply((ca[owner] ?? ca)[key], receiver, given);
+  const { get, value } = Object.getOwnPropertyDescriptor(ca[owner].prototype, key);
+  return Reflect.apply(get ?? value, receiver, given);
+}
+
+/** Moves a view's memory to a new ArrayBuffer, by each means in turn, and resolves to a view of that. */
+async function moveAway(bytes, means) {
+  const { buffer } = bytes;
+  if (means === 0) return new Uint8Array(structuredClone(buffer, { transfer: [buffer] }));
+  if (means === 1 && ArrayBuffer.prototype.transfer) return new Uint8Array(ArrayBuffer.prototype.transfer.call(buffer));
+  const pull = ({ byobRequest }) => byobRequest.respond(byobRequest.view.byteLength);
+  return (await new ReadableStream({ type: 'bytes', pull }).getReader({ mode: 'byob' }).read(bytes)).value;
+}
+
+class World {
+  /**
+   * What the program has made, the latest first. A buffer or token has `pool`, `size`, `live` and `shadow`, its bytes,
+   * which is undefined while copies race. A `scoped` one may be freed by a scope or a prefetch at any time.
+   */
+  entries = [];
+  entryOf = new WeakMap();
+  values = new Values(this);
+  pending = new Set();
+  listeners = [];
+  failures = [];
+  scopes = 0;
+  fuel = 0;
+
+  constructor(succeeded) {
+    this.succeeded = succeeded;
+  }
+
+  /** For a failure that the package, being our caller, might swallow. */
+  fail(error) {
+    this.failures.push(error);
+  }
+
+  /** Mostly a live one. */
+  pick(kind, index) {
+    const all = this.entries.filter((entry) => entry.kind === kind && entry.object);
+    const among = index < 7 && all.some(({ live }) => live) ? all.filter(({ live }) => live) : all;
+    return among[index % among.length];
+  }
+
+  add(kind, object, fields) {
+    const entry = { kind, object, live: true, ...fields };
+    this.entries.unshift(entry);
+    this.entryOf.set(object, entry);
+    return entry;
+  }
+
+  foreignHandle() {
+    if (this.foreign === undefined) sim.retainContext();
+    this.foreign ??= sim.createStream();
+    return this.foreign;
+  }
+
+  isLive(entry) {
+    if (entry.scoped && entry.live && entry.object) entry.live = !real(entry.kind, entry.object, 'freed');
+    return entry.live;
+  }
+
+  bytesOf(pinned) {
+    const bytes = real('PinnedBuffer', pinned.object, 'bytes');
+    pinned.view = new WeakRef(bytes);
+    return bytes;
+  }
+
+  addBuffer(kind, object, pool, scoped = this.scopes > 0) {
+    const size = real(kind, object, 'byteLength');
+    const backend = real(kind, object, 'backend');
+    const device = kind === 'DeviceBuffer' ? real(kind, object, 'device') : 'pinned';
+    if (size > LARGEST_MODELLED) return void ca.free(object);
+    return this.add(kind, object, { pool: pool ?? `${backend} ${device}`, size, scoped, racing: [] });
+  }
+
+  stamp(entry) {
+    if (!entry) return;
+    entry.shadow = pattern(entry.size);
+    if (entry.kind === 'DeviceBuffer') ca.DeviceBuffer.prototype.write.call(entry.object, entry.shadow);
+    else (entry.moved ?? this.bytesOf(entry)).set(entry.shadow);
+  }
+
+  end(which) {
+    for (const entry of this.entries) if (which(entry)) entry.live = false;
+  }
+
+  checkError(error, member) {
+    if (error instanceof OwnError || DOCUMENTED.has(error?.code)) return;
+    if (error instanceof TypeError || error instanceof RangeError) return;
+    if (member.endsWith('snapshot') && error?.syscall === 'open') return;
+    this.fail(new Error(`${member} threw ${inspect(error)}`));
+  }
+
+  track(promise, member, onDone = () => {}) {
+    const tracked = promise
+      .then(onDone, (error) => this.checkError(error, member))
+      .catch((error) => this.fail(error))
+      .finally(() => this.pending.delete(tracked));
+    this.pending.add(tracked);
+  }
+
+  /** Takes steps from inside an argument. */
+  run(steps) {
+    for (const step of steps) {
+      if (this.fuel-- <= 0) return;
+      if (step[0] === 'throw') throw new OwnError();
+      try {
+        this.take(step);
+      } catch (error) {
+        this.fail(error);
+      }
+    }
+  }
+
+  take([member, ...parts]) {
+    if (member in TRICKS) return TRICKS[member].apply(this, parts);
+    if (member.startsWith('Recording') && !this.pick('Recording', 0)) this.call('record', undefined, ['trace.csv']);
+    const [receiver, ...given] = parts.map((part) => this.values.make(part));
+    if (member.startsWith('Recording') && this.entryOf.get(receiver)?.kind !== 'Recording') return;
+    this.call(member, receiver, given);
+  }
+
+  call(member, receiver, given) {
+    let result;
+    if (member === 'scope') this.scopes++;
+    try {
+      result = invoke(member, receiver, given);
+    } catch (error) {
+      return this.checkError(error, member);
+    } finally {
+      if (member === 'scope' && !types.isPromise(result)) this.scopes--;
+    }
+    const self = this.entryOf.get(receiver);
+    if (!types.isPromise(result)) {
+      this.succeeded.add(member);
+      return EFFECTS[member]?.call(this, { self, result, given });
+    }
+    // An async function that refuses its arguments has done so by now.
+    const refused = /^Promise {\s+<rejected>/.test(inspect(result, { depth: 0, customInspect: false }));
+    const onDone = refused ? undefined : EFFECTS[member]?.call(this, { self, given });
+    const ended = member === 'scope' ? result.finally(() => this.scopes--) : result;
+    this.track(ended, member, () => {
+      this.succeeded.add(member);
+      onDone?.();
+    });
+  }
+
+  /** The memory of a view or a pinned buffer that a copy has just accepted. */
+  hostEnd(value) {
+    const whole = this.entryOf.get(value);
+    const { bytes, pinned = whole, at = 0 } = this.values.truth.get(value) ?? {};
+    if (bytes && !pinned) bytes.keys(); // throws if the view has no memory, and then the copy should have
+    if (!pinned) return { bytes: bytes ?? value, length: (bytes ?? value).length };
+    assert.ok(pinned.live);
+    // The order of two copies that share pinned memory is not defined.
+    for (const other of pinned.racing) other.shadow = pinned.shadow = undefined;
+    const length = bytes?.length ?? pinned.size;
+    return { pinned, length, bytes: pinned.shadow?.subarray(at, at + length) };
+  }
+
+  checkLiveness() {
+    for (const entry of this.entries.filter(({ object }) => object)) {
+      if (isBuffer(entry)) assert.equal(real(entry.kind, entry.object, 'freed'), !this.isLive(entry));
+      if (entry.kind === 'Stream') assert.equal(real('Stream', entry.object, 'closed'), !entry.live);
+    }
+  }
+
+  /** The pools that can be asked, each with its name in the model. */
+  pools() {
+    const open = this.entries.filter(({ kind, live }) => kind === 'Allocator' && live);
+    const shared = [0, 1, 'pinned'].flatMap((target) => {
+      try {
+        const stats = target === 'pinned' ? ca.pinnedStats() : ca.stats(target);
+        return [{ name: `${stats.backend} ${target}`, target, stats }];
+      } catch (error) {
+        if (target === 1 && error instanceof RangeError) return []; // the host backend is one device
+        throw error;
+      }
+    });
+    const statsOf = (object) => ca.Allocator.prototype.stats.call(object);
+    return [...shared, ...open.map((entry) => ({ name: entry, target: entry.object, stats: statsOf(entry.object) }))];
+  }
+
+  checkStats() {
+    for (const { name, target, stats } of this.pools()) {
+      validate(target);
+      assert.equal(stats.reservedBytes, stats.allocatedBytes + stats.cachedBytes + stats.pendingBytes);
+      const own = this.entries.filter(({ pool }) => pool === name);
+      const surely = own.filter((entry) => entry.object && this.isLive(entry));
+      // Pinned memory is freed only once Node knows that no ArrayBuffer has it.
+      const perhaps = own.filter(({ live, moved, view, object }) => live || moved !== undefined || (view && !object));
+      // Staged copies and prefetches hold buffers of their own in the shared pools.
+      const exact = this.pending.size === 0 || typeof name !== 'string';
+      for (const [field, sum] of [
+        ['liveBuffers', (entries) => entries.length],
+        ['requestedBytes', (entries) => entries.reduce((total, { size }) => total + size, 0)],
+      ]) {
+        const fits = stats[field] >= sum(surely) && (!exact || stats[field] <= sum(perhaps));
+        if (!fits) assert.fail(`${field} of ${name.kind ?? name} is ${stats[field]}, not ${sum(surely)}`);
+      }
+    }
+  }
+
+  /** Background threads release memory, so this waits for the two counts to meet. */
+  checkDriver() {
+    const agrees = () => {
+      const pools = this.pools();
+      const hidden = this.entries.some(({ pool, live }) => live && pool && !pools.some(({ name }) => name === pool));
+      return [0, 1].every((device) => {
+        const reserved = pools
+          .filter(({ target, stats }) => target !== 'pinned' && stats.backend === 'cuda' && stats.device === device)
+          .reduce((sum, { stats }) => sum + stats.reservedBytes, 0);
+        const granted = sim.usage(device).bytes;
+        // A closed allocator can have no stats, yet hold memory for a token or behind another library's stream.
+        return granted === reserved || ((hidden || this.foreign !== undefined) && granted > reserved);
+      });
+    };
+    return until(agrees);
+  }
+
+  checkBytes() {
+    for (const entry of this.entries) {
+      entry.racing = [];
+      if (!entry.moved && !(isBuffer(entry) && entry.object && this.isLive(entry))) continue;
+      const read = () => ca.DeviceBuffer.prototype.read.call(entry.object);
+      const bytes = entry.kind === 'DeviceBuffer' ? read() : (entry.moved ?? this.bytesOf(entry));
+      if (!entry.shadow) this.stamp(entry);
+      else assert.ok(entry.shadow.equals(bytes), `a ${entry.kind} of ${entry.size} bytes has changed`);
+    }
+  }
+
+  async settle(collecting) {
+    while (this.pending.size > 0) await Promise.all(this.pending);
+    this.fuel = 0;
+    if (this.failures.length > 0) throw this.failures[0];
+    if (collecting) await collect();
+    this.checkBytes();
+    await this.checkDriver();
+  }
+
+  async play(program) {
+    for (const step of program) {
+      this.fuel = FUEL;
+      if (step[0] === 'turn') await turn();
+      else if (step[0] === 'settle') await this.settle(step[1]);
+      else this.take(step);
+      if (this.failures.length > 0) throw this.failures[0];
+      this.checkLiveness();
+      this.checkStats();
+    }
+    await this.settle(this.entries.some(({ moved }) => moved !== undefined));
+    this.checkStats();
+    this.call('shutdown', undefined, []);
+    this.checkLiveness();
+    this.checkBytes();
+  }
+
+  async tidy() {
+    this.fuel = 0;
+    await Promise.all(this.pending);
+    for (const listener of this.listeners) for (const name of CHANNELS) channels.unsubscribe(name, listener);
+    for (const entry of this.entries) {
+      if (entry.kind === 'Recording') entry.object.stop();
+      if (entry.moved) entry.moved = null;
+    }
+    // Pinned memory that was moved to another ArrayBuffer goes when that does.
+    for (let rounds = 0; ca.shutdown() > 0; rounds++) {
+      assert.ok(rounds < 200, 'something is still live after shutdown()');
+      await collect();
+    }
+    if (this.foreign === undefined) return;
+    sim.destroyStream(this.foreign);
+    sim.releaseContext();
+  }
+}
+
+function copyIn({ self, given: [source, offset = 0] }) {
+  const { bytes, length, pinned } = this.hostEnd(source);
+  assert.ok(self.live && offset + length <= self.size);
+  if (bytes) self.shadow?.set(bytes, offset);
+  else self.shadow = undefined;
+  return pinned;
+}
+
+/** Returns a check for when the bytes have arrived. */
+function copyOut({ self, result, given: [target = result, offset = 0] }, async) {
+  assert.ok(self.live);
+  if (target === undefined) return undefined;
+  const { bytes, length, pinned } = this.hostEnd(target);
+  assert.ok(offset + length <= self.size);
+  const expected = self.shadow && Buffer.from(self.shadow.subarray(offset, offset + length));
+  if (pinned) {
+    if (async) pinned.racing.push({});
+    if (expected) bytes?.set(expected);
+    else pinned.shadow = undefined;
+    return undefined;
+  }
+  const spoilt = () => async && this.values.truth.get(target).spoilt;
+  return () => assert.ok(!expected || spoilt() || expected.equals(bytes), 'a read gave the wrong bytes');
+}
+
+async function consume(batches, source) {
+  const { made, mischief = [] } = this.values.truth.get(source) ?? {};
+  let count = 0;
+  for await (const batch of batches) {
+    const given = made?.[count++];
+    const parts =
+      batch instanceof ca.DeviceBuffer
+        ? [[batch, given]]
+        : Object.entries(batch).map(([key, buffer]) => [buffer, this.values.truth.get(given)?.fields?.[key]]);
+    for (const [buffer, part] of parts.filter(([{ freed }]) => !freed)) {
+      const { bytes, spoilt, pinned } = this.values.truth.get(part) ?? {};
+      if (bytes && !spoilt && !pinned) assert.deepEqual(buffer.read(), bytes);
+      this.stamp(this.addBuffer('DeviceBuffer', buffer, undefined, true));
+    }
+    this.run(mischief);
+  }
+}
+
+function endSelf({ self }) {
+  self.live = false;
+}
+
+function freeOnce(entry) {
+  assert.ok(entry.live, 'a buffer was freed twice');
+  entry.live = false;
+}
+
+function close({ self }) {
+  // Closing again does nothing, even to a buffer that was claimed since.
+  if (self.live) this.end((entry) => entry === self || (isBuffer(entry) && entry.pool === self));
+}
+
+const adding = (kind) =>
+  function ({ result }) {
+    this.add(kind, result);
+  };
+const forged = () => assert.fail('a buffer was forged');
+
+/** What a call that was not refused has done. For an async one, it may return a check for when it resolves. */
+const EFFECTS = {
+  alloc({ result }) {
+    this.stamp(this.addBuffer('DeviceBuffer', result));
+  },
+  allocPinned({ result }) {
+    this.stamp(this.addBuffer('PinnedBuffer', result));
+  },
+  free({ given }) {
+    freeOnce(this.entryOf.get(given[0]));
+  },
+  freeAll() {
+    this.end((entry) => isBuffer(entry) && typeof entry.pool === 'string');
+  },
+  shutdown() {
+    this.end(() => true);
+  },
+  claim({ result, given }) {
+    const { transferId } = this.values.truth.get(given[0]).fields;
+    const token = this.entries.find(({ id }) => id === transferId);
+    freeOnce(token);
+    const claimed = Object.assign(this.addBuffer('DeviceBuffer', result, token.pool), { shadow: token.shadow });
+    if (token.raced) claimed.shadow = undefined;
+    assert.equal(claimed.size, token.size);
+  },
+  prefetch({ result, given }) {
+    this.track(consume.call(this, result, given[0]), 'prefetch');
+  },
+  record: adding('Recording'),
+  'Allocator.new': adding('Allocator'),
+  'Allocator.extend': adding('Allocator'),
+  'Allocator#alloc'({ self, result }) {
+    assert.ok(self.live);
+    this.stamp(this.addBuffer('DeviceBuffer', result, self));
+  },
+  'Allocator#free'({ given }) {
+    freeOnce(this.entryOf.get(given[0]));
+  },
+  'Allocator#freeAll'({ self }) {
+    this.end((entry) => isBuffer(entry) && entry.pool === self);
+  },
+  'Allocator#close': close,
+  'Allocator#dispose': close,
+  'DeviceBuffer.new': forged,
+  'DeviceBuffer.of': forged,
+  'DeviceBuffer#free': ({ self }) => freeOnce(self),
+  'DeviceBuffer#dispose': endSelf,
+  'DeviceBuffer#transfer'({ self, result }) {
+    freeOnce(self);
+    const { pool, size, shadow } = self;
+    this.values.truth.set(result, { fields: result });
+    const raced = this.entries.some(({ racing }) => racing?.includes(self));
+    this.add('token', result, { id: result.transferId, pool, size, shadow, raced });
+  },
+  'DeviceBuffer#fill'({ self, given }) {
+    assert.ok(self.live);
+    self.shadow?.fill(given[0]);
+  },
+  'DeviceBuffer#copyFrom'({ self, given }) {
+    const source = this.entryOf.get(given[0]);
+    const { offset = 0, sourceOffset = 0, byteLength } = this.values.truth.get(given[1])?.fields ?? {};
+    assert.ok(self.live && source.live);
+    const plain = given[1] === undefined || this.values.truth.get(given[1])?.fields;
+    const raced = this.entries.some(({ racing }) => racing?.includes(source));
+    if (!plain || raced || !source.shadow) self.shadow = undefined;
+    else if (self.shadow)
+      source.shadow.copy(self.shadow, offset, sourceOffset, sourceOffset + (byteLength ?? source.size));
+  },
+  'DeviceBuffer#write': copyIn,
+  'DeviceBuffer#writeAsync'(call) {
+    copyIn.call(this, call)?.racing.push(call.self);
+  },
+  'DeviceBuffer#read'(call) {
+    copyOut.call(this, call, false)?.();
+  },
+  'DeviceBuffer#readAsync'(call) {
+    return copyOut.call(this, call, true);
+  },
+  'PinnedBuffer.new': forged,
+  'PinnedBuffer.of': forged,
+  'PinnedBuffer#free': ({ self }) => freeOnce(self),
+  'PinnedBuffer#dispose': endSelf,
+  'Stream.new': adding('Stream'),
+  'Stream.extend': adding('Stream'),
+  'Stream.from': adding('Stream'),
+  'Stream#close': close,
+  'Stream#dispose': close,
+};
+
+const TRICKS = {
+  spoil(index, how) {
+    this.values.spoil(index, how);
+  },
+  lie(target, lie) {
+    this.values.lie(this.values.make(target), lie);
+  },
+  drop([, kind, index]) {
+    const entry = this.pick(kind, index);
+    if (entry) entry.object = undefined;
+  },
+  /** From then on the moved bytes must stay as they are, whatever becomes of the buffer. */
+  move(index, dropping) {
+    const pinned = this.pick('PinnedBuffer', index);
+    if (!pinned || !this.isLive(pinned) || pinned.moved !== undefined || pinned.size === 0) return;
+    const bytes = this.bytesOf(pinned);
+    const moving = moveAway(bytes, index % 3).catch(() => {});
+    // Node may refuse, or copy.
+    if (bytes.length > 0) return;
+    pinned.moved = null;
+    if (dropping) pinned.object = undefined;
+    if (pinned.racing.length > 0) pinned.shadow = undefined;
+    this.track(moving, 'move', (moved) => {
+      pinned.moved = moved;
+    });
+  },
+  /** An allocation that is sure to call `onPressure`. */
+  squeeze(target, mischief) {
+    const allocator = this.values.make(target);
+    const owner = allocator ? 'Allocator#' : '';
+    this.call(`${owner}configure`, allocator, [
+      { limit: '4MiB', collect: false, onPressure: () => this.run(mischief) },
+    ]);
+    for (let round = 0; round < 2; round++) this.call(`${owner}alloc`, allocator, ['2.5MiB']);
+  },
+  subscribe(mischief) {
+    // Node makes an uncaught exception of a subscriber's.
+    const listener = () => this.run(mischief.filter(([member]) => member !== 'throw'));
+    this.listeners.push(listener);
+    for (const name of CHANNELS) channels.subscribe(name, listener);
+  },
+};
+
+const OPENING = [
+  ['Stream.new', []],
+  ['Allocator.new', []],
+  ['allocPinned', [64]],
+  ['alloc', [4096]],
+  ['alloc', [256]],
+];
+
+/** Adds each member that was called without an error to `succeeded`. */
+async function play(program, { backend, virtualMemory }, succeeded) {
+  fresh({ capacity: 256 * MiB, copyMicros: 100 }, { backend, virtualMemory });
+  const world = new World(succeeded);
+  try {
+    for (const [member, given] of OPENING) world.call(member, undefined, given);
+    await world.play(program);
+  } finally {
+    await world.tidy();
+  }
+  assert.deepEqual([leftovers(0), leftovers(1)], [{}, {}]);
+}
+
+module.exports = { play, moveAway, SYMBOLS };

@@ -1,0 +1,206 @@
+import { execFileSync } from 'node:child_process';
+import { existsSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { beforeEach, expect, test } from 'vitest';
+import { ca, fresh, leftovers, MiB, runScript, sim, validate } from '../support/harness.js';
+
+const { getApi, table, torchAlloc, torchFree } = (await import('../support/c-api.js')).default;
+
+const [OK, OUT_OF_MEMORY, INVALID_ARGUMENT, WRONG_BACKEND, , CUDA_ERROR] = [0, 1, 2, 3, 4, 5];
+const [CUDA, HOST] = [1, 2];
+
+function tryAlloc(bytes, { backend = CUDA, device = 0, stream = 0n } = {}) {
+  const pointer = BigUint64Array.of(123n);
+  return { status: table.alloc(pointer, bytes, backend, device, stream), pointer: pointer[0] };
+}
+
+function alloc(bytes, options) {
+  const { status, pointer } = tryAlloc(bytes, options);
+  expect(status, table.lastError()).toBe(OK);
+  return pointer;
+}
+
+function withContext(action) {
+  sim.retainContext();
+  try {
+    action();
+  } finally {
+    sim.releaseContext();
+  }
+}
+
+beforeEach(() => fresh());
+
+test('the table is refused to a caller that needs a later version', () => {
+  expect(getApi(1)).not.toBe(null);
+  expect(getApi(2)).toBe(null);
+});
+
+test('the header is found without loading the binary', () => {
+  const source = `const { include, include_dir } = require('cuda-allocator/addon');
+    console.log(JSON.stringify([JSON.parse(include), include_dir, Object.keys(require.cache).length]));`;
+  const [absolute, relative, modules] = JSON.parse(execFileSync(process.execPath, ['-e', source]));
+  expect([absolute, relative].map((folder) => existsSync(join(folder, 'cuda_allocator.h')))).toEqual([true, true]);
+  expect(modules).toBe(1);
+});
+
+test('native callers and JavaScript share a pool, its cache and its stats', () => {
+  const pointer = alloc(3 * MiB, { device: 1 });
+  expect(ca.stats(1)).toMatchObject({ requestedBytes: 3 * MiB, liveBuffers: 1 });
+  expect(table.free(pointer)).toBe(OK);
+  const buffer = ca.alloc(3 * MiB - 1, { device: 1 });
+  expect(buffer.ptr).toBe(pointer);
+
+  const header = readFileSync('native/include/cuda_allocator.h', 'utf8');
+  const names = [...header.matchAll(/^ {2}uint64_t (\w+);/gm)].map(([, name]) => name);
+  const values = new BigUint64Array(names.length);
+  expect(table.stats(1, values, values.byteLength)).toBe(OK);
+  const camelCase = (name) => name.replace(/_(.)/g, (_, letter) => letter.toUpperCase());
+  const fromC = Object.fromEntries(names.map((name, index) => [camelCase(name), Number(values[index])]));
+  expect({ ...ca.stats(1), backend: CUDA }).toMatchObject(fromC);
+
+  buffer.free();
+  const { reservedBytes } = ca.stats(1);
+  const released = new BigUint64Array(1);
+  expect(table.emptyCache(released)).toBe(OK);
+  expect([Number(released[0]), sim.usage(1).bytes]).toEqual([reservedBytes, 0]);
+  expect(table.emptyCache(null)).toBe(OK);
+});
+
+test('stats writes no more than the caller has room for', () => {
+  const values = new BigUint64Array(3).fill(9n);
+  table.stats(0, values, 16);
+  expect([...values]).toEqual([1n, 0n, 9n]);
+});
+
+test('no bytes is a null pointer, which may be freed and recorded', () => {
+  expect(alloc(0)).toBe(0n);
+  expect([table.free(0n), table.recordStream(0n, 0, 0n), ca.stats().liveBuffers]).toEqual([OK, OK, 0]);
+});
+
+test.each([
+  ['a missing device', 1, { device: 2 }, INVALID_ARGUMENT, /device to be from 0 to 1/],
+  ['a negative device', 1, { device: -1 }, INVALID_ARGUMENT, /received -1/],
+  ['no backend', 1, { backend: 0 }, INVALID_ARGUMENT, /backend/],
+  ['host memory from a GPU pool', 1, { backend: HOST }, WRONG_BACKEND, /has GPU memory/],
+  ['the per-thread stream', 1, { stream: 2n }, INVALID_ARGUMENT, /per-thread/],
+  ['a stream that points nowhere', 1, { stream: 4096n }, INVALID_ARGUMENT, /primary context/],
+  ['the largest size', 2n ** 64n - 1n, {}, OUT_OF_MEMORY, /18446744073709551615 bytes/],
+  ['nearly the largest size', 2n ** 64n - 300n, {}, OUT_OF_MEMORY, /Out of memory/],
+])('alloc refuses %s', (_, bytes, options, status, message) => {
+  table.free(alloc(4 * MiB));
+  expect(tryAlloc(bytes, options)).toEqual({ status, pointer: 0n });
+  expect(table.lastError()).toMatch(message);
+  expect(ca.stats()).toMatchObject({ liveBuffers: 0, ooms: status === OUT_OF_MEMORY ? 1 : 0 });
+  validate();
+});
+
+test('a pointer that is not on loan is refused, and so is nowhere to put a result', () => {
+  const buffer = ca.alloc(100);
+  const pointer = alloc(1000);
+  for (const wrong of [buffer.ptr, pointer + 256n]) {
+    expect([table.free(wrong), table.recordStream(wrong, 0, 0n)]).toEqual([INVALID_ARGUMENT, INVALID_ARGUMENT]);
+  }
+  expect([table.free(pointer), table.free(pointer)]).toEqual([OK, INVALID_ARGUMENT]);
+  expect([table.alloc(null, 1, CUDA, 0, 0n), table.stats(0, null, 8)]).toEqual([INVALID_ARGUMENT, INVALID_ARGUMENT]);
+  expect([buffer.freed, ca.stats().liveBuffers]).toEqual([false, 1]);
+});
+
+test("a driver's error is reported, and the next call works", () => {
+  sim.failCall({ name: 'cuDevicePrimaryCtxRetain', code: 999 });
+  expect(tryAlloc(MiB).status).toBe(CUDA_ERROR);
+  expect(table.lastError()).toMatch(/cuDevicePrimaryCtxRetain/);
+  table.free(alloc(MiB));
+});
+
+test('shutdown leaves native callers their memory, and the pool starts afresh after it', () => {
+  const pointer = alloc(5 * MiB);
+  expect(ca.shutdown()).toBe(5 * MiB);
+  sim.queueFill(0n, pointer, 5 * MiB, 1);
+  table.free(pointer);
+  expect(ca.shutdown()).toBe(0);
+  expect(leftovers()).toEqual({});
+  expect(table.free(alloc(MiB))).toBe(OK);
+});
+
+test('a busy stream reuses its own memory at once, and no other stream gets it', () => {
+  withContext(() => {
+    const stream = sim.createStream();
+    sim.hold(stream);
+    const first = alloc(4 * MiB, { stream });
+    sim.queueFill(stream, first, 4 * MiB, 1);
+    const waits = sim.hostWaits();
+    table.free(first);
+    expect(alloc(4 * MiB, { stream })).toBe(first);
+    table.free(first);
+    const elsewhere = alloc(4 * MiB);
+    expect([elsewhere === first, sim.hostWaits()]).toEqual([false, waits]);
+    table.free(elsewhere);
+    sim.release(stream);
+    sim.destroyStream(stream);
+    ca.shutdown();
+  });
+  expect(leftovers()).toEqual({});
+});
+
+test('a recorded stream keeps the memory from reuse until its work is done', () => {
+  withContext(() => {
+    const stream = sim.createStream();
+    const pointer = alloc(4 * MiB);
+    sim.hold(stream);
+    sim.queueFill(stream, pointer, 4 * MiB, 1);
+    expect(table.recordStream(pointer, 0, stream)).toBe(OK);
+    table.free(pointer);
+    const next = alloc(4 * MiB);
+    expect([next === pointer, ca.stats().pendingBytes]).toEqual([false, 4 * MiB]);
+    sim.release(stream);
+    sim.destroyStream(stream);
+    table.free(next);
+    ca.emptyCache();
+    expect(sim.usage().bytes).toBe(0);
+  });
+});
+
+test("a new stream with a destroyed one's handle does not overtake the old one's work", () => {
+  withContext(() => {
+    const old = sim.createStream();
+    sim.hold(old);
+    const first = alloc(4 * MiB, { stream: old });
+    sim.queueFill(old, first, 8, 1);
+    table.free(first);
+    sim.destroyStream(old);
+
+    const stream = sim.createStream();
+    const second = alloc(4 * MiB, { stream });
+    expect([stream, second]).toEqual([old, first]);
+    sim.queueFill(stream, second, 8, 2);
+    sim.release(old);
+    sim.synchronize(stream);
+    expect(sim.peek(second, 1)[0]).toBe(2);
+    table.free(second);
+    sim.destroyStream(stream);
+    ca.shutdown();
+  });
+});
+
+test("PyTorch's two functions use the pool, and leave the caller's context as it was", () => {
+  withContext(() => {
+    const stream = sim.createStream();
+    sim.pushContext();
+    const pointer = torchAlloc(3 * MiB, 0, stream);
+    sim.queueFill(stream, pointer, 3 * MiB, 7);
+    expect(ca.stats().requestedBytes).toBe(3 * MiB);
+    torchFree(pointer, 3 * MiB, 0, stream);
+    expect([ca.stats().requestedBytes, sim.contextStack()]).toEqual([0, [0]]);
+    sim.popContext();
+    sim.destroyStream(stream);
+  });
+});
+
+test('PyTorch never gets host memory, and is told why on stderr', () => {
+  const { stdout, stderr } = runScript(`console.log(require('./test/support/c-api.js').torchAlloc(1, 0, 0))`, {
+    env: { CUDA_ALLOCATOR_BACKEND: 'host' },
+  });
+  expect(stdout).toBe('0\n');
+  expect(stderr).toContain('cuda-allocator: The pool has host memory\n');
+});

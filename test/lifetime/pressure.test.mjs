@@ -1,0 +1,88 @@
+import { createRequire } from 'node:module';
+import { beforeEach, describe, expect, test } from 'vitest';
+
+const require = createRequire(import.meta.url);
+const { ca, sim, KiB, MiB, GiB, fresh, thrownBy, validate, gc } = require('../support/lifetimes.js');
+
+beforeEach(() => fresh({ capacity: GiB }));
+
+describe('onPressure', () => {
+  test('is not called when a collection is enough', () => {
+    let calls = 0;
+    ca.configure({ onPressure: () => calls++ });
+    for (let i = 0; i < 5; i++) ca.alloc(600 * MiB);
+    expect(calls).toBe(0);
+  });
+
+  test('may drop buffers instead of freeing them', () => {
+    const cache = [];
+    (() => void cache.push(ca.alloc(600 * MiB)))();
+    ca.configure({ onPressure: () => void cache.splice(0) });
+    ca.alloc(600 * MiB).free();
+    expect(ca.stats()).toMatchObject({ collected: 1, ooms: 0 });
+  });
+
+  test('may allocate, fail and throw, and is still called the next time', () => {
+    const held = ca.alloc(600 * MiB);
+    let calls = 0;
+    ca.configure({
+      onPressure() {
+        calls++;
+        ca.alloc(700 * MiB);
+      },
+    });
+    expect(thrownBy(() => ca.alloc(600 * MiB)).requestedBytes).toBe(700 * MiB);
+    expect(thrownBy(() => ca.alloc(600 * MiB)).requestedBytes).toBe(700 * MiB);
+    expect([calls, held.freed]).toEqual([2, false]);
+  });
+
+  test('may shut down, or close its own allocator', () => {
+    const held = ca.alloc(600 * MiB);
+    ca.configure({ onPressure: ca.shutdown });
+    const second = ca.alloc(600 * MiB);
+    const pool = new ca.Allocator({ onPressure: () => pool.close() });
+    expect(thrownBy(() => pool.alloc(600 * MiB)).code).toBe('ERR_ALLOCATOR_CLOSED');
+    expect([held.freed, second.freed]).toEqual([true, false]);
+  });
+
+  test('is called only when memory is really short, says what is needed, and can save the allocation', () => {
+    const calls = [];
+    const held = [];
+    fresh(
+      { capacity: 80 * GiB },
+      {
+        virtualMemory: false,
+        splitThreshold: 2 * MiB,
+        onPressure(info) {
+          calls.push(info);
+          for (const buffer of held) buffer.free();
+        },
+      },
+    );
+    for (let i = 0; i < 1000; i++) held.push(ca.alloc(2 * MiB));
+    expect([ca.stats().cacheMisses, calls.length]).toEqual([1000, 0]);
+    expect(ca.alloc(79 * GiB).freed).toBe(false);
+    expect(calls).toMatchObject([{ requestedBytes: 79 * GiB, stats: { allocatedBytes: 2000 * MiB } }]);
+  });
+
+  test('can free, read stats and collect, with thousands of dead buffers waiting', () => {
+    const big = ca.alloc(900 * MiB);
+    const doomed = [];
+    (() => {
+      for (let i = 0; i < 5000; i++) doomed.push(ca.alloc(4 * KiB));
+    })();
+    const seen = [];
+    ca.configure({
+      onPressure() {
+        doomed.length = 0;
+        gc();
+        big.free();
+        ca.emptyCache();
+        seen.push(ca.stats(), sim.usage().bytes);
+      },
+    });
+    ca.alloc(GiB).free();
+    expect(seen).toMatchObject([{ allocs: 5001, frees: 1, collected: 5000, liveBuffers: 0 }, 0]);
+    validate();
+  });
+});
