@@ -1,13 +1,8 @@
-import { spawnSync } from 'node:child_process';
-import { fileURLToPath } from 'node:url';
 import { expect, test } from 'vitest';
+import { BACKENDS, runNodeSync } from './support/programs.js';
 
 function run(type, source) {
-  const { status, stdout, stderr } = spawnSync(process.execPath, [`--input-type=${type}`, '-e', source], {
-    cwd: fileURLToPath(new URL('..', import.meta.url)),
-    env: { ...process.env, CUDA_ALLOCATOR_BACKEND: 'host' },
-    encoding: 'utf8',
-  });
+  const { status, stdout, stderr } = runNodeSync([`--input-type=${type}`, '-e', source], { env: BACKENDS.host });
   expect({ status, stderr }).toEqual({ status: 0, stderr: '' });
   return JSON.parse(stdout);
 }

@@ -1,19 +1,15 @@
-import { spawnSync } from 'node:child_process';
 import { expect, test } from 'vitest';
-import sim from '../support/sim.js';
+import { runCli, SIM } from '../support/programs.js';
 
 function pipeline(env, ...flags) {
-  const command = ['dist/cli/main.js', 'bench', 'pipeline', '--steps', '30', '--batch', '64KiB', ...flags];
-  return spawnSync(process.execPath, command, {
-    encoding: 'utf8',
-    env: { ...process.env, LD_LIBRARY_PATH: sim.directory, ...env },
-  });
+  const args = ['bench', 'pipeline', '--steps', '30', '--batch', '64KiB', ...flags];
+  return runCli(args, { env: { LD_LIBRARY_PATH: SIM, ...env } });
 }
 
 test('the naive loop calls the driver at every step, and the prefetching one not after its warm-up', () => {
-  const { status, stdout } = pipeline({ SIM_COPY_MICROS: '500' }, '--json');
+  const { status, json } = pipeline({ SIM_COPY_MICROS: '500' }, '--json');
   expect(status).toBe(0);
-  const { simulated, naive, prefetch } = JSON.parse(stdout);
+  const { simulated, naive, prefetch } = json;
   expect(simulated).toBe(true);
   expect([naive.driverAllocs, prefetch.driverAllocs]).toEqual([60, 0]);
   for (const { gpuBusy } of [naive, prefetch]) expect(gpuBusy > 0 && gpuBusy <= 1).toBe(true);

@@ -1,10 +1,9 @@
-import { spawnSync } from 'node:child_process';
-import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { tmpdir, totalmem } from 'node:os';
 import { join } from 'node:path';
-import { fileURLToPath } from 'node:url';
 import { afterAll, afterEach, describe, expect, it, vi } from 'vitest';
+import { BACKENDS, ROOT, runCli, SIM } from '../support/programs.js';
 
 const require = createRequire(import.meta.url);
 const { smallestCapacity } = require('../../dist/cli/placement.js');
@@ -16,10 +15,7 @@ const { readTrace } = require('../../dist/trace/read.js');
 
 const MiB = 2 ** 20;
 const GiB = 2 ** 30;
-const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 const V1 = join(ROOT, 'test/fixtures/traces/trace-v1.csv');
-const SIM = join(ROOT, 'out/sim');
-const hasSim = existsSync(join(SIM, 'libcuda.so.1'));
 const onSim = (capacity) => ({ LD_LIBRARY_PATH: SIM, SIM_CAPACITY: `${capacity}`, CUDA_ALLOCATOR_BACKEND: 'auto' });
 
 const folder = mkdtempSync(join(tmpdir(), 'cli-'));
@@ -35,13 +31,7 @@ function traceOf(name, ...rows) {
 const STRANDING = traceOf('stranding.csv', `a,0,${10 * GiB},0`, 'f,0,,', `a,1,${5 * GiB},0`, `a,2,${6 * GiB},0`);
 const SEGMENTS = ['--virtual-memory', 'false', '--split-threshold', 'off', '--recycle-threshold', 'off'];
 
-function cli(args, env = {}) {
-  const { status, stdout, stderr } = spawnSync(process.execPath, [join(ROOT, 'dist/cli/main.js'), ...args], {
-    encoding: 'utf8',
-    env: { ...process.env, CUDA_ALLOCATOR_BACKEND: 'host', ...env },
-  });
-  return { status, stdout, stderr, json: args.includes('--json') && stdout ? JSON.parse(stdout) : undefined };
-}
+const cli = (args, env) => runCli(args, { env: { ...BACKENDS.host, ...env } });
 
 describe('the command', () => {
   it('lists its commands and gives its version', () => {
@@ -131,7 +121,7 @@ describe('replay', () => {
     expect(stderr).toBe('');
   });
 
-  it.runIf(hasSim)('says when the driver is simulated, and when the GPU is too small', () => {
+  it('says when the driver is simulated, and when the GPU is too small', () => {
     expect(cli(['replay', V1], onSim(2 * GiB))).toMatchObject({
       status: 0,
       stdout: expect.stringMatching(/cuda.*simulated driver/),
@@ -164,7 +154,7 @@ describe('bench', () => {
     expect(json.hotLoop.results.map(({ setting }) => setting)).toEqual(results.map(({ setting }) => setting));
   });
 
-  it.runIf(hasSim)('does not time a workload that the GPU cannot hold, and says what ran where', () => {
+  it('does not time a workload that the GPU cannot hold, and says what ran where', () => {
     const { status, stdout } = cli(['bench', 'resnet'], onSim(GiB));
     expect(status).toBe(0);
     expect(stdout).toMatch(/^Backend: cuda.*simulated driver/);

@@ -1,28 +1,23 @@
-import { spawnSync } from 'node:child_process';
 import { copyFileSync, existsSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { join, resolve } from 'node:path';
+import { join } from 'node:path';
 import { afterAll, describe, expect, it } from 'vitest';
+import { hasDriver } from '../support/machine.js';
+import { runCli, runNodeSync } from '../support/programs.js';
 import sim from '../support/sim.js';
 
 const TRACE = 'test/fixtures/traces/trace-v1.csv';
 const folder = mkdtempSync(join(tmpdir(), 'doctor-'));
 afterAll(() => rmSync(folder, { recursive: true }));
 
-function node(args, env) {
-  return spawnSync(process.execPath, args, {
-    encoding: 'utf8',
-    env: { ...process.env, LD_LIBRARY_PATH: sim.directory, CUDA_ALLOCATOR_BACKEND: '', ...env },
-  });
-}
+const onSim = (env) => ({ LD_LIBRARY_PATH: sim.directory, CUDA_ALLOCATOR_BACKEND: '', ...env });
+const node = (args, env) => runNodeSync(args, { env: onSim(env) });
 
 /** `setup` runs first, in the command's process, with `sim` and `RawDriver` in scope. */
 function cli(args, { env, setup } = {}) {
-  const main = resolve('dist/cli/main.js');
   const script = `const sim = require('./test/support/sim.js'), { RawDriver } = require('./dist/cli/raw-driver.js');
     ${setup}; require(process.argv[1]);`;
-  const { status, stdout, stderr } = node([...(setup ? ['-e', script] : []), main, ...args], env);
-  return { status, stdout, stderr, json: args.includes('--json') && stdout ? JSON.parse(stdout) : undefined };
+  return runCli(args, { flags: setup ? ['-e', script] : [], env: onSim(env) });
 }
 
 const failing = (name, code, more = {}) => `sim.failCall(${JSON.stringify({ name, code, times: 1e9, ...more })})`;
@@ -66,8 +61,8 @@ describe('doctor', () => {
   });
 
   it('says that there is no driver, and that the self-test needs one', ({ skip }) => {
+    skip(hasDriver(), 'this machine has a driver');
     const { status, json } = cli(['doctor', '--self-test', '--json'], { env: { LD_LIBRARY_PATH: '' } });
-    skip(json.driver.library !== null, 'this machine has a driver');
     expect(status).toBe(1);
     expect(json).toMatchObject({
       driver: { state: 'no-driver', remedy: expect.stringContaining('Install') },

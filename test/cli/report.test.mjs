@@ -1,13 +1,12 @@
-import { spawnSync } from 'node:child_process';
 import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { delimiter, join } from 'node:path';
-import { fileURLToPath, pathToFileURL } from 'node:url';
+import { pathToFileURL } from 'node:url';
 import { chromium } from 'playwright-core';
 import { afterAll, beforeAll, describe, expect, it } from 'vitest';
+import { runCli } from '../support/programs.js';
 
 const MiB = 2 ** 20;
-const MAIN = fileURLToPath(new URL('../../dist/cli/main.js', import.meta.url));
 const CHROMIUM = (process.env.PATH ?? '')
   .split(delimiter)
   .flatMap((directory) => ['chromium', 'chromium-browser', 'google-chrome'].map((name) => join(directory, name)))
@@ -21,7 +20,7 @@ function traceOf(name, rows) {
   return name;
 }
 
-const cli = (...args) => spawnSync(process.execPath, [MAIN, ...args], { cwd: folder, encoding: 'utf8' });
+const cli = (...args) => runCli(args, { cwd: folder });
 
 function report(file, ...flags) {
   const output = join(folder, `${file}.html`);

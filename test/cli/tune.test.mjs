@@ -1,10 +1,9 @@
-import { spawnSync } from 'node:child_process';
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { fileURLToPath } from 'node:url';
 import { afterAll, afterEach, describe, expect, it, vi } from 'vitest';
+import { BACKENDS, runCli, runNodeSync, SIM } from '../support/programs.js';
 
 const require = createRequire(import.meta.url);
 const { Budget } = require('../../dist/cli/tune/budget.js');
@@ -15,9 +14,6 @@ const { readTrace } = require('../../dist/trace/read.js');
 
 const MiB = 2 ** 20;
 const GiB = 2 ** 30;
-const ROOT = fileURLToPath(new URL('../..', import.meta.url));
-const MAIN = join(ROOT, 'dist/cli/main.js');
-const SIM = join(ROOT, 'out/sim');
 const SEGMENTS = ['--virtual-memory', 'false'];
 
 const folder = mkdtempSync(join(tmpdir(), 'tune-'));
@@ -34,14 +30,8 @@ function traceOf(name, ...rows) {
 const OPENING = [`a,0,${100 * MiB},0`, 'f,0,,', `a,1,${50 * MiB},0`];
 const STRANDING = traceOf('stranding.csv', ...OPENING, `a,2,${60 * MiB},0`);
 
-function node(args, env = {}) {
-  const { status, stdout, stderr } = spawnSync(process.execPath, args, {
-    encoding: 'utf8',
-    env: { ...process.env, CUDA_ALLOCATOR_BACKEND: 'host', ...env },
-  });
-  return { status, stdout, stderr, json: args.includes('--json') && stdout ? JSON.parse(stdout) : undefined };
-}
-const tune = (args, env) => node([MAIN, 'tune', ...args], env);
+const cli = (args, env) => runCli(args, { env: { ...BACKENDS.host, ...env } });
+const tune = (args, env) => cli(['tune', ...args], env);
 
 describe('tune', () => {
   it('recommends a setting that fits where the defaults do not', () => {
@@ -56,7 +46,7 @@ describe('tune', () => {
       driverCalls: null,
     });
     expect(json.recommendation).toMatchObject({ fits: true, smallestDeviceBytes: 110 * MiB });
-    const replay = node([MAIN, 'replay', STRANDING, '--capacity', '128MiB'], json.recommendation.environment);
+    const replay = cli(['replay', STRANDING, '--capacity', '128MiB'], json.recommendation.environment);
     expect(replay.status).toBe(0);
   });
 
@@ -133,11 +123,8 @@ describe('the search', () => {
 describe('the walk-through, on the simulated driver', () => {
   it('runs out of memory on segments, is recorded and tuned, and then fits', () => {
     const example = (env) =>
-      node([join(ROOT, 'examples/dynamic-batching.js')], {
-        LD_LIBRARY_PATH: SIM,
-        SIM_CAPACITY: `${GiB}`,
-        CUDA_ALLOCATOR_BACKEND: 'cuda',
-        ...env,
+      runNodeSync(['examples/dynamic-batching.js'], {
+        env: { LD_LIBRARY_PATH: SIM, SIM_CAPACITY: `${GiB}`, CUDA_ALLOCATOR_BACKEND: 'cuda', ...env },
       });
     const file = join(folder, 'batching.csv');
     const failed = example({ CUDA_ALLOCATOR_VIRTUAL_MEMORY: 'false', CUDA_ALLOCATOR_RECORD: file });

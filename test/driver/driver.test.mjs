@@ -1,11 +1,11 @@
 // What the package asks of the driver, and what it does when the driver is missing or broken.
-import { spawnSync } from 'node:child_process';
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { tmpdir } from 'node:os';
 import path from 'node:path';
-import { fileURLToPath } from 'node:url';
 import { beforeEach, describe, expect, onTestFinished, test } from 'vitest';
+import { hasDriver } from '../support/machine.js';
+import { runNodeSync } from '../support/programs.js';
 
 const { ca, sim, KiB, MiB, GiB, fresh, leftovers, thrownBy, runScript } = createRequire(import.meta.url)(
   '../support/harness.js',
@@ -28,11 +28,7 @@ function startUp(env) {
     };
     const [auto, again, cuda, host] = [{}, {}, { backend: 'cuda' }, { backend: 'host' }].map(attempt);
     console.log(JSON.stringify({ auto, again, cuda, host }));`;
-  const { status, stdout, stderr } = spawnSync(process.execPath, ['-e', source], {
-    cwd: fileURLToPath(new URL('../..', import.meta.url)),
-    env: { ...process.env, LD_LIBRARY_PATH: sim.directory, ...env },
-    encoding: 'utf8',
-  });
+  const { status, stdout, stderr } = runNodeSync(['-e', source], { env: { LD_LIBRARY_PATH: sim.directory, ...env } });
   expect(status, stderr).toBe(0);
   return { ...JSON.parse(stdout), warnings: stderr.match(/CUDA_ALLOCATOR_HOST_FALLBACK/g)?.length ?? 0 };
 }
@@ -55,9 +51,8 @@ test('a working driver is found by its name, with no warning', () => {
 });
 
 test('with no driver, auto uses host memory and warns once', ({ skip }) => {
-  const outcome = startUp({ LD_LIBRARY_PATH: '' });
-  skip(!/libcuda/.test(outcome.cuda.message ?? ''), 'this machine has a driver');
-  expectFallback(outcome, /libcuda/);
+  skip(hasDriver(), 'this machine has a driver');
+  expectFallback(startUp({ LD_LIBRARY_PATH: '' }), /libcuda/);
 });
 
 test.each([{ SIM_DEVICES: '0' }, { SIM_INIT_ERROR: '100' }])('with no device (%o), so it does too', (env) => {

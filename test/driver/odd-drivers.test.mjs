@@ -1,8 +1,8 @@
 // The whole conformance suite, and random programs, on drivers that are old, cramped or shared.
-import { spawnSync } from 'node:child_process';
 import { createRequire } from 'node:module';
 import koffi from 'koffi';
 import { describe, expect, test } from 'vitest';
+import { runNodeSync } from '../support/programs.js';
 
 const require = createRequire(import.meta.url);
 const { ca, sim, KiB, MiB, GiB, fresh, leftovers, validate } = require('../support/harness.js');
@@ -11,11 +11,7 @@ const { cases } = require('../conformance/cases.js');
 
 describe('a CUDA 11.2 driver', () => {
   const folder = `${sim.directory}-11.2`;
-  const run = (...words) =>
-    spawnSync(process.execPath, words, {
-      env: { ...process.env, LD_LIBRARY_PATH: folder, SIM_DRIVER_VERSION: '11020' },
-      encoding: 'utf8',
-    });
+  const run = (...words) => runNodeSync(words, { env: { LD_LIBRARY_PATH: folder, SIM_DRIVER_VERSION: '11020' } });
 
   test('has no later entry point', () => {
     const driver = koffi.load(`${folder}/libcuda.so.1`);

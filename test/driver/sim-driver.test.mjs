@@ -1,8 +1,8 @@
-import { execFile } from 'node:child_process';
 import { once } from 'node:events';
 import { createRequire } from 'node:module';
 import { Worker } from 'node:worker_threads';
 import { afterEach, beforeEach, describe, expect, test } from 'vitest';
+import { run } from '../support/programs.js';
 
 const require = createRequire(import.meta.url);
 const calls = require('../sim/calls.js');
@@ -15,11 +15,7 @@ const PRELUDE = `const { ${Object.keys(calls)} } = require(${JSON.stringify(requ
 /** Runs the text of a function in a new process, without leaving a core file. */
 function inChild(body, env = {}) {
   const command = ['-c', 'ulimit -c 0; exec "$@"', 'sh', process.execPath, '-e', `${PRELUDE} (${body})()`];
-  return new Promise((resolve) => {
-    execFile('sh', command, { env: { ...process.env, ...env } }, (error, stdout, stderr) =>
-      resolve({ signal: error?.signal, stdout, stderr }),
-    );
-  });
+  return run('sh', command, { env });
 }
 
 function held(options) {

@@ -1,10 +1,9 @@
 // The engine without Node: test/native has the programs, which abort at the first thing that is wrong.
-import { execFileSync } from 'node:child_process';
 import { readdirSync } from 'node:fs';
 import { expect, test } from 'vitest';
+import { outputOf, runNodeSync, runSync } from '../support/programs.js';
 
-const run = (program, ...words) =>
-  execFileSync(`out/test/native/${program}`, words, { encoding: 'utf8', timeout: 110_000 }).trim();
+const run = (program, ...words) => outputOf(runSync(`out/test/native/${program}`, words, { timeout: 110_000 })).trim();
 
 test('eight threads share a pool without losing a byte', { timeout: 120_000 }, () => {
   expect(run('stress', '2000', '1')).toBe('ok');
@@ -16,7 +15,7 @@ test("the fuzzer's kept inputs pass", () => {
 });
 
 test('a short soak corrupts nothing and leaves nothing', { timeout: 120_000 }, () => {
-  expect(execFileSync(process.execPath, ['test/soak/run.js', '2e5'], { encoding: 'utf8' })).toMatch(/\nok\n$/);
+  expect(outputOf(runNodeSync(['test/soak/run.js', '2e5'], { timeout: 110_000 }))).toMatch(/\nok\n$/);
 });
 
 test.each([

@@ -2,7 +2,9 @@
 import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { BACKENDS, NO_OPENBLAS, ROOT, runNode, startServer } from '../support/programs.js';
+import { skipsOpenBlas } from '../support/machine.js';
+import { BACKENDS, ROOT, runNode } from '../support/programs.js';
+import { startServer } from './start-server.js';
 
 const finishes = (output) => async (file, env) => {
   const { status, stdout, stderr } = await runNode([join('examples', file)], { env });
@@ -31,7 +33,7 @@ test('every program has a check', () => {
 
 describe.each(Object.keys(BACKENDS))('on the %s backend', (backend) => {
   test.for(Object.keys(CHECKS))('%s runs', (file, { skip }) => {
-    skip(NO_OPENBLAS && backend === 'host' && file === 'train.js', 'OpenBLAS is not installed');
+    skip(backend === 'host' && file === 'train.js' && skipsOpenBlas(), 'OpenBLAS is not installed');
     return CHECKS[file](file, BACKENDS[backend]);
   });
 });

@@ -4,7 +4,8 @@ import { request } from 'node:http';
 import { connect } from 'node:net';
 import { buffer, json } from 'node:stream/consumers';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { BACKENDS, runNode, startServer } from '../support/programs.js';
+import { BACKENDS, runNode } from '../support/programs.js';
+import { startServer } from './start-server.js';
 
 const MiB = 2 ** 20;
 const DIMENSIONS = 2048;
@@ -123,5 +124,10 @@ test('a request that could never fit is not told to try again', async ({ onTestF
 
 test('a bad flag is a message, not a crash', async () => {
   const result = await runNode(['examples/server.js', '--port', '0', '--limit', 'lots'], { env: BACKENDS.host });
-  expect(result).toEqual({ status: 1, stdout: '', stderr: expect.stringMatching(/^Expected .*limit.*lots.*\n$/) });
+  expect(result).toEqual({
+    status: 1,
+    signal: null,
+    stdout: '',
+    stderr: expect.stringMatching(/^Expected .*limit.*lots.*\n$/),
+  });
 });

@@ -1,7 +1,9 @@
 // examples/train.js with the real OpenBLAS, and with test/cublas over the simulated driver.
 import { beforeAll, describe, expect, test } from 'vitest';
-import { BACKENDS, NO_OPENBLAS, runNode } from '../support/programs.js';
+import { skipsOpenBlas } from '../support/machine.js';
+import { BACKENDS, runNode } from '../support/programs.js';
 
+const NO_OPENBLAS = skipsOpenBlas();
 const NOTHING_LEFT = { bytes: 0, pinnedBytes: 0, streams: 0, events: 0, contextRefs: 0, leakedAtContextRelease: 0 };
 const QUIET_AFTER_WARM_UP = /^Driver calls for memory: [1-9]\d* in warm-up, 0 after$/m;
 
@@ -75,5 +77,5 @@ test.each([
   ['cuda', /^Could not load cuBLAS\..*CUDA_ALLOCATOR_BACKEND=host.*no-such-blas\.so/s],
 ])('on the %s backend, a missing library comes with its remedy', async (backend, message) => {
   const result = await train({ ...BACKENDS[backend], BLAS_LIBRARY: './no-such-blas.so' });
-  expect(result).toEqual({ status: 1, stdout: '', stderr: expect.stringMatching(message) });
+  expect(result).toEqual({ status: 1, signal: null, stdout: '', stderr: expect.stringMatching(message) });
 });

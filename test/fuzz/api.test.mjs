@@ -1,14 +1,13 @@
 // The whole public API, in random order and with hostile arguments, and what that has found. api-programs.js
 // makes the programs, api-model.js checks them, and fuzz.js says how to run for longer.
 import { kMaxLength } from 'node:buffer';
-import { spawn } from 'node:child_process';
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
-import { once } from 'node:events';
 import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeEach, describe, expect, test } from 'vitest';
+import { runNode } from '../support/programs.js';
 
 const require = createRequire(import.meta.url);
 const { ca, MiB, fresh, thrownBy, inProcess, collectUntil, gc, turn } = require('../support/lifetimes.js');
@@ -44,19 +43,21 @@ test('the generator knows every export and every member', () => {
 });
 
 test.each(['cuda', 'host'])('random programs do no harm on %s', { timeout: timeout + 5000 }, async (backend) => {
-  const options = { cwd: folder, timeout, killSignal: 'SIGKILL' };
-  const child = spawn(process.execPath, [require.resolve('./api-fuzzer.js'), backend], options);
-  let errors = '';
-  child.stdout.on('data', (text) => console.log(String(text).trim()));
-  child.stderr.on('data', (text) => {
-    errors += text;
-  });
-  const [status, signal] = await once(child, 'close');
-  const written = (name) => JSON.parse(readFileSync(join(folder, name), 'utf8'));
-  expect(signal ?? status, `${errors}\nThe last program: ${JSON.stringify(written('program.json'))}`).toBe(0);
-  // A generator whose calls were all refused would prove little.
+  // Each backend has its own folder, so that neither passes on what the other wrote.
+  const cwd = mkdtempSync(join(folder, backend));
+  const running = runNode([require.resolve('./api-fuzzer.js'), backend], { cwd, timeout });
+  running.child.stdout.on('data', (text) => console.log(text.trim()));
+  const { status, signal, stderr } = await running;
+  const written = (name) => JSON.parse(readFileSync(join(cwd, name), 'utf8'));
+  expect(signal ?? status, `${stderr}\nThe last program: ${JSON.stringify(written('program.json'))}`).toBe(0);
+  // A generator whose calls were all refused would prove little, so only the ways to forge a buffer may always fail.
   const succeeded = written('succeeded.json');
-  expect(MEMBERS.filter((member) => !succeeded.includes(member) && !/Buffer\./.test(member))).toEqual([]);
+  expect(MEMBERS.filter((member) => !succeeded.includes(member))).toEqual([
+    'DeviceBuffer.new',
+    'DeviceBuffer.of',
+    'PinnedBuffer.new',
+    'PinnedBuffer.of',
+  ]);
 });
 
 const claiming = (object, key, value) => Object.defineProperty(object, key, { value });

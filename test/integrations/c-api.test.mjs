@@ -1,8 +1,8 @@
-import { execFileSync } from 'node:child_process';
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeEach, expect, test } from 'vitest';
 import { ca, fresh, leftovers, MiB, runScript, sim, validate } from '../support/harness.js';
+import { outputOf, runNodeSync } from '../support/programs.js';
 
 const { getApi, table, torchAlloc, torchFree } = (await import('../support/c-api.js')).default;
 
@@ -39,7 +39,7 @@ test('the table is refused to a caller that needs a later version', () => {
 test('the header is found without loading the binary', () => {
   const source = `const { include, include_dir } = require('cuda-allocator/addon');
     console.log(JSON.stringify([JSON.parse(include), include_dir, Object.keys(require.cache).length]));`;
-  const [absolute, relative, modules] = JSON.parse(execFileSync(process.execPath, ['-e', source]));
+  const [absolute, relative, modules] = JSON.parse(outputOf(runNodeSync(['-e', source])));
   expect([absolute, relative].map((folder) => existsSync(join(folder, 'cuda_allocator.h')))).toEqual([true, true]);
   expect(modules).toBe(1);
 });

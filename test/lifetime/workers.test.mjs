@@ -1,6 +1,6 @@
-import { spawnSync } from 'node:child_process';
 import { createRequire } from 'node:module';
 import { beforeEach, describe, expect, test } from 'vitest';
+import { runNodeSync } from '../support/programs.js';
 
 const require = createRequire(import.meta.url);
 const {
@@ -223,7 +223,7 @@ test('workers can load the addon one after another, under a main thread that nev
       }
       console.log(JSON.stringify({ seen, bytes: sim.usage().bytes }));
     })();`;
-  const { status, stdout, stderr } = spawnSync(process.execPath, ['-e', script], { encoding: 'utf8', timeout: 50_000 });
+  const { status, stdout, stderr } = runNodeSync(['-e', script]);
   expect({ status, stderr }).toEqual({ status: 0, stderr: '' });
   expect(JSON.parse(stdout)).toEqual({
     seen: [

@@ -1,10 +1,10 @@
 // The policy's counts are deterministic, so they can be held to PyTorch's. `npm run bench:peers` prints its figures.
-import { execFileSync } from 'node:child_process';
 import { mkdtempSync, rmSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
+import { outputOf, runSync } from '../support/programs.js';
 
 const { findTraces, flatten } = createRequire(import.meta.url)('../../scripts/peers/traces.js');
 
@@ -21,7 +21,7 @@ beforeAll(async () => {
   for (const file of findTraces(['workloads'])) {
     const { name, path } = await flatten(file, folder);
     for (const config of Object.keys(results)) {
-      results[config][name] = JSON.parse(execFileSync('out/peer_ours', [config, 'memory', path]));
+      results[config][name] = JSON.parse(outputOf(runSync('out/peer_ours', [config, 'memory', path])));
     }
   }
   rmSync(folder, { recursive: true });

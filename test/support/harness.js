@@ -1,7 +1,7 @@
 // The package over the simulated driver. Require it before anything else that uses the package.
-const { spawnSync } = require('node:child_process');
 const sim = require('./sim.js');
 const ca = require('../../dist/index.js');
+const { runNodeSync } = require('./programs.js');
 const { validate } = require('./validate.js');
 
 const KiB = 1024;
@@ -53,11 +53,7 @@ function thrownBy(action) {
 /** Runs a script in a new process, with this file's exports as globals. */
 function runScript(source, { env = {}, flags = [] } = {}) {
   const script = `Object.assign(globalThis, require(${JSON.stringify(__filename)}));\n${source}`;
-  return spawnSync(process.execPath, [...flags, '-e', script], {
-    encoding: 'utf8',
-    env: { ...process.env, ...env },
-    timeout: 50_000,
-  });
+  return runNodeSync([...flags, '-e', script], { env });
 }
 
 module.exports = { ca, sim, KiB, MiB, GiB, fresh, leftovers, thrownBy, runScript, validate };

@@ -3,6 +3,7 @@ const { once } = require('node:events');
 const { GCProfiler } = require('node:v8');
 const { Worker } = require('node:worker_threads');
 const harness = require('./harness.js');
+const { outputOf } = require('./programs.js');
 const { turn, until } = require('./waiting.js');
 const { forceCollection } = require('../../dist/lifetime/gc.js');
 
@@ -20,13 +21,12 @@ function fullCollectionsDuring(action) {
 
 /** Runs a function in a new process, where this file's exports are globals, and returns its result. */
 function inProcess(action, { data, ...options } = {}) {
-  const { status, signal, stdout, stderr } = harness.runScript(
+  const ended = harness.runScript(
     `Object.assign(globalThis, require(${JSON.stringify(__filename)}));
      Promise.resolve((${action})(${JSON.stringify(data)})).then((result) => console.log(JSON.stringify(result)));`,
     options,
   );
-  if (status !== 0) throw new Error(`The process ended with ${signal ?? status}:\n${stderr}`);
-  return JSON.parse(stdout);
+  return JSON.parse(outputOf(ended));
 }
 
 /** A worker that posts the function's result, and then stays until it is terminated unless `stay` is false. */

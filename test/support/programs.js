@@ -1,13 +1,13 @@
-// Runs programs as a user would: in a process of their own, with none of the harness loaded.
-const { execFile, spawn, spawnSync } = require('node:child_process');
+// Runs programs as a user would: in a process of their own, with none of the harness loaded. Tests start every process
+// through here. Each way gives `{ status, signal, stdout, stderr }`, however the program ends.
+const { spawn, spawnSync } = require('node:child_process');
 const { once } = require('node:events');
 const path = require('node:path');
-const { createInterface } = require('node:readline');
 
 const ROOT = path.join(__dirname, '../..');
+const CLI = path.join(ROOT, require('../../package.json').bin['cuda-allocator']);
 const SIM = path.resolve(process.env.SIM_DIR || path.join(ROOT, 'out/sim'));
 const CUBLAS = path.join(ROOT, 'out/cublas');
-const TIMEOUT_MS = 50_000;
 
 /** The environment that puts a program on each backend, whatever this machine has. */
 const BACKENDS = {
@@ -15,42 +15,44 @@ const BACKENDS = {
   cuda: { CUDA_ALLOCATOR_BACKEND: 'auto', LD_LIBRARY_PATH: `${SIM}:${CUBLAS}` },
 };
 
-/** A checkout needs no OpenBLAS, but CI must not skip it. */
-const NO_OPENBLAS =
-  !process.env.CI &&
-  spawnSync(process.execPath, ['-e', "require('koffi').load('libopenblas.so.0')"], { cwd: ROOT }).status !== 0;
+/** `env` adds to this process's environment. A program that hangs is killed before its test times out. */
+function spawnOptions({ cwd = ROOT, env, timeout = 50_000 } = {}) {
+  return { cwd, env: { ...process.env, ...env }, timeout, killSignal: 'SIGKILL' };
+}
 
-/** Resolves to `{ status, stdout, stderr }`, however it ends. */
-function run(file, args, { cwd = ROOT, env } = {}) {
-  return new Promise((resolve) => {
-    const options = { cwd, env: { ...process.env, ...env }, timeout: TIMEOUT_MS };
-    execFile(file, args, options, (error, stdout, stderr) => {
-      resolve({ status: error ? (error.signal ?? error.code) : 0, stdout, stderr });
+/** The promise has the running process as `child`. */
+function run(file, args, options) {
+  const child = spawn(file, args, spawnOptions(options));
+  const output = { stdout: '', stderr: '' };
+  for (const name of Object.keys(output)) {
+    child[name].setEncoding('utf8').on('data', (text) => {
+      output[name] += text;
     });
-  });
+  }
+  const ended = once(child, 'close').then(([status, signal]) => ({ status, signal, ...output }));
+  return Object.assign(ended, { child });
+}
+
+function runSync(file, args, options) {
+  const result = spawnSync(file, args, { ...spawnOptions(options), encoding: 'utf8', maxBuffer: Infinity });
+  const { status, signal, stdout, stderr, error } = result;
+  if (error && error.code !== 'ETIMEDOUT') throw error;
+  return { status, signal, stdout, stderr };
 }
 
 const runNode = (args, options) => run(process.execPath, args, options);
+const runNodeSync = (args, options) => runSync(process.execPath, args, options);
 
-/** Starts examples/server.js on a free port. `stop` resolves to `{ status, stderr }`. */
-async function startServer(env, args = []) {
-  const options = { cwd: ROOT, env: { ...process.env, ...env }, timeout: TIMEOUT_MS, killSignal: 'SIGKILL' };
-  const child = spawn(process.execPath, ['examples/server.js', '--port', '0', ...args], options);
-  let stderr = '';
-  child.stderr.on('data', (text) => {
-    stderr += text;
-  });
-  const ended = once(child, 'close').then(([code, signal]) => ({ status: code ?? signal, stderr }));
-  const { value: greeting } = await createInterface(child.stdout)[Symbol.asyncIterator]().next();
-  if (greeting === undefined) throw new Error(`The server did not start: ${(await ended).stderr}`);
-  return {
-    greeting,
-    port: Number(greeting.match(/:(\d+),/)[1]),
-    stop() {
-      child.kill('SIGTERM');
-      return ended;
-    },
-  };
+/** Runs the package's command, after Node's own `flags`. With `--json`, the result has the parsed output as `json`. */
+function runCli(args, { flags = [], ...options } = {}) {
+  const result = runNodeSync([...flags, CLI, ...args], options);
+  return { ...result, json: args.includes('--json') && result.stdout ? JSON.parse(result.stdout) : undefined };
 }
 
-module.exports = { ROOT, BACKENDS, NO_OPENBLAS, run, runNode, startServer };
+/** What a program printed, once it has ended with status 0. Any other end throws. */
+function outputOf({ status, signal, stdout, stderr }) {
+  if (status !== 0) throw new Error(`The process ended with ${signal ?? status}:\n${stdout}${stderr}`);
+  return stdout;
+}
+
+module.exports = { ROOT, SIM, BACKENDS, run, runSync, runNode, runNodeSync, runCli, outputOf };

@@ -2,8 +2,7 @@
 // every thread that requires this file sees the same devices.
 const path = require('node:path');
 const koffi = require('koffi');
-
-const directory = path.resolve(process.env.SIM_DIR || path.join(__dirname, '../../out/sim'));
+const { SIM: directory } = require('./programs.js');
 
 // Once they are loaded by path, a dlopen of their bare names finds these two.
 const driver = koffi.load(path.join(directory, 'libcuda.so.1'));

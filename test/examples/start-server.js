@@ -1,0 +1,20 @@
+const { createInterface } = require('node:readline');
+const { runNode } = require('../support/programs.js');
+
+/** Starts examples/server.js on a free port. `stop` resolves to `{ status, stderr }`. */
+async function startServer(env, args = []) {
+  const running = runNode(['examples/server.js', '--port', '0', ...args], { env });
+  const { value: greeting } = await createInterface(running.child.stdout)[Symbol.asyncIterator]().next();
+  if (greeting === undefined) throw new Error(`The server did not start: ${(await running).stderr}`);
+  return {
+    greeting,
+    port: Number(greeting.match(/:(\d+),/)[1]),
+    async stop() {
+      running.child.kill('SIGTERM');
+      const { status, signal, stderr } = await running;
+      return { status: status ?? signal, stderr };
+    },
+  };
+}
+
+module.exports = { startServer };
