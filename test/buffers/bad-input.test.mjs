@@ -210,6 +210,7 @@ test('no pair of odd arguments gets past the checks as an internal error', () =>
       }
     }
   }
+  expect(messages.size).toBeGreaterThan(methods.length);
   expect([...messages].filter((message) => !/^(Expected|Unknown option) |revoked/.test(message))).toEqual([]);
   validate(pool);
 });

@@ -29,14 +29,14 @@ function checkStamps(stamps) {
   }
 }
 
-// Work on an idle stream needs no event, which would leave half the calls untried.
+// The pool records no event for an idle stream, so the calls on events can only fail while a stream is busy.
 let busyMs;
 function keepBusy({ handle }) {
   sim.hold(handle);
   sim.releaseAfter(handle, busyMs);
 }
 
-// Each has what it does before the fault is armed, what it does after, and calls that show that it did its job.
+// `prepare` runs before the fault is armed, and `run` after. Each pattern in `calls` must match a call that was made to fail.
 const scenarios = {
   'growing from nothing': {
     calls: ['cuDevicePrimaryCtxRetain'],
@@ -184,20 +184,22 @@ describe.each([
       busyMs = 150;
       await attempt({ nth: 1e9 });
       const called = new Set(sim.log().map((call) => call.name));
-      for (const call of scenarios[name].calls) expect([...called].join()).toMatch(new RegExp(call));
 
-      // Counted by name, as the number of polls before a call varies from run to run.
+      // Calls are counted by name, as the number of polls before a call varies from run to run.
+      const failed = [];
       for (const call of called) {
         let nth = 1;
         for (busyMs = 1; await attempt({ name: call, nth }); ) nth++;
+        // Some calls are made only while a stream is still busy.
         busyMs = 150;
-        if (nth === 1) await attempt({ name: call, nth });
+        if (nth > 1 || (await attempt({ name: call, nth }))) failed.push(call);
       }
+      for (const call of scenarios[name].calls) expect(failed.join()).toMatch(new RegExp(call));
     });
   });
 });
 
-// The driver would keep its memory until that unmap, while reservedBytes said that it was gone.
+// The driver keeps a released handle's memory until its last unmap, so an early release would make reservedBytes too low.
 test('a moved handle is not released while the unmap of its old address keeps failing', async () => {
   for (let times = 1; times <= 60; times++) {
     fresh({ capacity: 96 * MiB }, { collect: false });

@@ -8,9 +8,8 @@ const require = createRequire(import.meta.url);
 const { ca, sim, KiB, MiB, fresh, leftovers, validate } = require('../support/harness.js');
 const { modes } = require('../conformance/cases.js');
 
-const numRuns = Number(process.env.PROPERTY_RUNS ?? 40);
-// Shrinking a long program can take minutes, so it is cut short.
-const RUNS = { seed: Number(process.env.PROPERTY_SEED ?? 1), numRuns, interruptAfterTimeLimit: 250 * numRuns };
+const RUNS = { seed: Number(process.env.PROPERTY_SEED ?? 1), numRuns: Number(process.env.PROPERTY_RUNS ?? 40) };
+const SHRINKING_MS = 10_000;
 const STAMP = 64;
 
 const between = (min, max) => fc.noBias(fc.integer({ min, max }));
@@ -110,14 +109,27 @@ function play(options, program, ceiling) {
   assert.deepEqual(leftovers(), {});
 }
 
-describe.each(Object.entries(modes))('%s', (_, mode) => {
-  const holds = (ceilings, prepare) =>
-    fc.assert(
-      fc.property(settings, steps, ceilings, (options, program, ceiling) =>
-        play({ ...mode, ...options, ...prepare(ceiling) }, program, ceiling),
-      ),
-      RUNS,
-    );
+/**
+ * Shrinking a long program can take minutes, so it ends soon after the first failure. fast-check's own time limit would
+ * also cut short a run with no failure, and pass it.
+ */
+function withShortShrinking(check) {
+  let deadline = Infinity;
+  return (...values) => {
+    try {
+      if (Date.now() < deadline) check(...values);
+    } catch (error) {
+      deadline = Math.min(deadline, Date.now() + SHRINKING_MS);
+      throw error;
+    }
+  };
+}
+
+describe.each(Object.entries(modes))('%s', { timeout: 5000 * RUNS.numRuns + 60_000 }, (_, mode) => {
+  function holds(ceilings, prepare) {
+    const check = (options, program, ceiling) => play({ ...mode, ...options, ...prepare(ceiling) }, program, ceiling);
+    fc.assert(fc.property(settings, steps, ceilings, withShortShrinking(check)), RUNS);
+  }
 
   test('payloads and accounts hold under a limit, tight or ample', () => {
     holds(fc.constantFrom(41 * MiB, 200 * MiB, 8192 * MiB), (limit) => {
