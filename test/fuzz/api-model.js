@@ -9,7 +9,7 @@ const { collect, turn, until } = require('../support/streams.js');
 const { Values, pattern } = require('./api-values.js');
 
 const DOCUMENTED = new Set(readFileSync(`${__dirname}/../../docs/api.md`, 'utf8').match(/\bERR_[A-Z_]+/g));
-// Nothing here makes the driver fail, so one of these would be a bad call of ours.
+// Nothing here makes the driver fail, so an ERR_CUDA would mean that the package made a bad call.
 DOCUMENTED.delete('ERR_CUDA');
 const SYMBOLS = { dispose: Symbol.dispose, inspect: inspect.custom };
 const CHANNELS = ['cuda-allocator:release', 'cuda-allocator:out-of-memory'];
@@ -61,12 +61,12 @@ class World {
     this.succeeded = succeeded;
   }
 
-  /** For a failure that the package, being our caller, might swallow. */
+  /** Records a failure instead of throwing it: inside a callback, the package might swallow the exception. */
   fail(error) {
     this.failures.push(error);
   }
 
-  /** Mostly a live one. */
+  /** An entry of this kind: a live one if there is any, except at the last index, which may give an ended one. */
   pick(kind, index) {
     const all = this.entries.filter((entry) => entry.kind === kind && entry.object);
     const among = index < 7 && all.some(({ live }) => live) ? all.filter(({ live }) => live) : all;
@@ -475,7 +475,7 @@ const TRICKS = {
     if (!pinned || !this.isLive(pinned) || pinned.moved !== undefined || pinned.size === 0) return;
     const bytes = this.bytesOf(pinned);
     const moving = moveAway(bytes, index % 3).catch(() => {});
-    // Node may refuse, or copy.
+    // The view keeps its bytes if Node refused to move them, or copied them instead.
     if (bytes.length > 0) return;
     pinned.moved = null;
     if (dropping) pinned.object = undefined;
@@ -494,7 +494,7 @@ const TRICKS = {
     for (let round = 0; round < 2; round++) this.call(`${owner}alloc`, allocator, ['2.5MiB']);
   },
   subscribe(mischief) {
-    // Node makes an uncaught exception of a subscriber's.
+    // A subscriber must not throw, as Node would make that an uncaught exception.
     const listener = () => this.run(mischief.filter(([member]) => member !== 'throw'));
     this.listeners.push(listener);
     for (const name of CHANNELS) channels.subscribe(name, listener);

@@ -7,7 +7,7 @@ function revoked() {
   return proxy;
 }
 
-/** Every property of it is another one. */
+/** An object without end: each of its properties is another such object. */
 const bottomless = () =>
   new Proxy(
     {},
@@ -75,7 +75,7 @@ const BACKINGS = {
 };
 
 let patterns = 0;
-/** No two in a row are alike, and a shifted one differs from itself. */
+/** Bytes for a buffer. Each call's differ from the last call's, and from themselves at another offset. */
 const pattern = (length) => Buffer.alloc(length, `<${patterns++}>`.padEnd(13, 'abcdefghijk'));
 
 /** Makes the arguments of one program. `world` is the model's side: what it holds, and how to take more steps. */
@@ -98,7 +98,7 @@ class Values {
   transferId = (index) => this.world.pick('token', index)?.id;
   foreignHandle = () => this.world.foreignHandle();
 
-  /** Takes the steps at each trap. */
+  /** A proxy that runs the steps whenever one of its traps is called. */
   #watched(target, mischief, onGet = () => {}) {
     const trap =
       (name) =>

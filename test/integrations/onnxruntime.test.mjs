@@ -161,7 +161,7 @@ describe('the CPU provider', () => {
     await until(() => {
       ca.emptyCache();
       validate();
-      // More than any one run takes, so two were under way.
+      // The peak is more than any one run takes, which shows that two runs overlapped.
       return ca.stats().peakRequestedBytes > alone + 3 * weights;
     }).finally(() => Atomics.store(stop, 0, 1));
     expect(await exits).toEqual([[0], [0], [0]]);

@@ -124,7 +124,7 @@ describe('a raw pointer', () => {
   test.each(['ptr', 'address'])('from %s protects its buffer until the event loop turns', async (property) => {
     const read = () => ca.alloc(600 * MiB)[property];
     read();
-    await null; // a microtask is not a turn
+    await null; // awaiting a microtask does not turn the event loop
     const error = thrownBy(read);
     expect(error).toMatchObject({ code: 'ERR_OUT_OF_MEMORY', unreachableBytes: 600 * MiB });
     expect(error.message).toMatch(/`using` or a scope would have freed 600/);

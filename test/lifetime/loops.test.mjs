@@ -29,7 +29,7 @@ test('dead buffers do not pile up in a loop that yields, and are counted apart f
 });
 
 test('a loop that never yields needs one block if it frees, and finishes if it does not', () => {
-  fresh({ capacity: GiB }); // again, so that the peak leaves out the last test's memory
+  fresh({ capacity: GiB }); // a second reset, so that the peak leaves out the previous test's memory
   for (let i = 0; i < 1000; i++) ca.alloc(64 * MiB)[i % 2 ? 'free' : Symbol.dispose]();
   expect(sim.usage().peakBytes).toBe(64 * MiB);
   for (let i = 0; i < 1000; i++) ca.alloc(64 * MiB);

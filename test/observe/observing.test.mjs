@@ -43,7 +43,7 @@ describe('diagnostics channels', () => {
   function listen(name) {
     const messages = [];
     const listener = (message) => messages.push(message);
-    ca.emptyCache(); // passes on the news of earlier tests
+    ca.emptyCache(); // publishes what earlier tests left unpublished, before this one listens
     subscribe(name, listener);
     onTestFinished(() => unsubscribe(name, listener));
     return messages;

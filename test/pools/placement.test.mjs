@@ -8,7 +8,7 @@ import { outputOf, runSync } from '../support/programs.js';
 
 const { findTraces, flatten } = createRequire(import.meta.url)('../../scripts/peers/traces.js');
 
-// With expandable_segments:True, over the bundled workloads.
+// PyTorch's figures with expandable_segments:True, over the bundled workloads.
 const PYTORCH = { smallestDevice: 1.0136, reserved: 1.0886, ampleOperations: 4764, tightOperations: 8576 };
 
 const results = { ours: {}, segments: {}, 'segments:0:0': {} };

@@ -29,7 +29,7 @@ const step = fc.oneof(
 );
 const steps = fc.array(step, { maxLength: 150, size: 'max' });
 
-// Both ends and every page between, since a wrong mapping need not show at the ends.
+// A buffer is stamped at both ends and in every page between, since a wrong mapping need not show at the ends.
 function* stampsOf({ byteLength }, id) {
   const offsets = byteLength < 2 * STAMP ? [0] : [0, byteLength - STAMP];
   for (let offset = 2 * MiB; offset < byteLength - 2 * STAMP; offset += 2 * MiB) offsets.push(offset);

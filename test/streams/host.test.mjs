@@ -1,4 +1,4 @@
-// The copy and prefetch suites also run on the host backend.
+// Streams on the host backend. The tests of copies and of prefetch cover that backend themselves.
 import { beforeEach, expect, test } from 'vitest';
 import { ca, fresh, KiB, MiB, sim, validate } from '../support/harness.js';
 import { distinct } from '../support/streams.js';

@@ -70,7 +70,7 @@ describe.each(['cuda', 'host'])('on the %s backend', (backend) => {
       }
     }
     expect(await firstBytes(ca.prefetch(load()))).toEqual([...Array(10).keys()]);
-    expect(ca.pinnedStats().allocs).toBe(20); // the other ten stage the reads
+    expect(ca.pinnedStats().allocs).toBe(20); // ten by load(), and ten to stage this test's reads
   });
 
   test('frees each batch when the loop moves on, unless it is kept', async () => {

@@ -37,15 +37,16 @@ class Program {
     const stream = this.streams[this.below(8)];
     const size = 1 + this.below([KiB, 256 * KiB, 3 * MiB, 10 * MiB][this.below(4)]);
     const here = () => this.live.filter(({ buffer }) => buffer.device === stream.device);
-    while (here().reduce((sum, { buffer }) => sum + buffer.byteLength, size) > MOST_LIVE_BYTES) this.retire(here());
+    while (here().reduce((sum, { buffer }) => sum + buffer.byteLength, size) > MOST_LIVE_BYTES)
+      this.checkAndFree(here());
     let buffer;
     while (!buffer) {
       try {
         buffer = ca.alloc(size, { stream });
       } catch (error) {
-        // Live blocks may pin split segments, but an empty pool has no excuse.
+        // Live buffers may keep split segments from being released. With none live, the request must fit.
         if (error.code !== 'ERR_OUT_OF_MEMORY' || here().length === 0) throw error;
-        this.retire(here());
+        this.checkAndFree(here());
       }
     }
     const byte = 1 + (this.written++ % 200);
@@ -80,7 +81,7 @@ class Program {
   }
 
   /** Checks a buffer, on its own stream or through a copy on another, and frees it without waiting. */
-  retire(among) {
+  checkAndFree(among) {
     const entry = among[this.below(among.length)];
     this.live.splice(this.live.indexOf(entry), 1);
     const { buffer, stream, byte } = entry;
@@ -110,7 +111,7 @@ class Program {
     const index = this.below(8);
     const stream = this.streams[index];
     if (roll < 50 || this.live.length === 0) this.allocate();
-    else if (roll < 80) this.retire(this.live);
+    else if (roll < 80) this.checkAndFree(this.live);
     else if (roll < 86) sim.queueKernel(stream.handle, this.below(2000), stream.device);
     else if (roll < 89) stream.wait(this.streams[this.below(8)]);
     else if (roll < 92) this.streams.splice(index, 1, this.open(index))[0].close();
@@ -120,14 +121,15 @@ class Program {
   }
 
   async run() {
-    // The copies have pools of their own, where one live byte holds a segment, so checking never runs out of memory.
+    // The copies that are read back have pools of their own. One live byte keeps memory in each, so that a check never
+    // runs out of it.
     this.copies = [0, 1].map((device) => new ca.Allocator({ device }));
     const anchors = this.copies.map((pool) => pool.alloc(1));
     for (let step = 0; step < STEPS; step++) {
       await this.step();
       if (step % 50 === 0) for (const pool of [0, 1, 'pinned']) validate(pool);
     }
-    while (this.live.length > 0) this.retire(this.live);
+    while (this.live.length > 0) this.checkAndFree(this.live);
     await Promise.all(this.waiting);
     for (const anchor of anchors) anchor.free();
   }

@@ -81,7 +81,7 @@ describe.each(MODES)('with %s', (_, virtualMemory) => {
     sim.hold(stream.handle);
     sim.queueFill(stream.handle, buffer.ptr, KiB, 1);
     buffer.free();
-    sim.hold(stream.handle); // later work must not delay it
+    sim.hold(stream.handle); // work queued after the free must not delay the release
     await pause();
     expect([ca.stats().pendingBytes, sim.usage().bytes]).toEqual([bytes, bytes]);
     sim.release(stream.handle);

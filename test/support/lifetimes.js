@@ -11,7 +11,7 @@ const gc = () => forceCollection('full');
 
 const collectUntil = (condition) => until(() => gc() && condition());
 
-/** Counted by V8, and not by our stats. */
+/** How many full collections V8 itself counts during the action. */
 function fullCollectionsDuring(action) {
   const profiler = new GCProfiler();
   profiler.start();

@@ -17,7 +17,7 @@ async function stillPending(promise) {
   return (await Promise.race([promise, pause().then(() => waiting)])) === waiting;
 }
 
-/** Reclaims what is unreachable, once the turn that protects a read address has ended. */
+/** Reclaims unreachable buffers. It lets the event loop turn first, as reading `ptr` protects a buffer until then. */
 async function collect() {
   await turn();
   forceCollection('full');
