@@ -10,7 +10,7 @@ import { afterAll, describe, expect, it } from 'vitest';
 const require = createRequire(import.meta.url);
 const { readTrace } = require('../../dist/trace/read.js');
 const { LIMITS } = require('../../dist/trace/limits.js');
-const { CHUNK_EVENTS, lineOf } = require('../../dist/trace/trace.js');
+const { CHUNK_EVENTS, eventAt, lineOf } = require('../../dist/trace/trace.js');
 
 const V1 = fileURLToPath(new URL('../fixtures/traces/trace-v1.csv', import.meta.url));
 const HEADER = 'op,id,bytes,stream\n';
@@ -28,9 +28,8 @@ function read(content, options) {
 /** Each event as `op slot bytes stream`. */
 function eventsOf(trace) {
   return Array.from({ length: trace.events }, (_, event) => {
-    const { op, slot, bytes, stream } = trace.chunks[Math.floor(event / CHUNK_EVENTS)];
-    const i = event % CHUNK_EVENTS;
-    return `${'afx'[op[i]]} ${slot[i]} ${bytes[i]} ${stream[i]}`;
+    const { op, slot, bytes, stream } = eventAt(trace, event);
+    return `${'afx'[op]} ${slot} ${bytes} ${stream}`;
   });
 }
 

@@ -6,7 +6,7 @@ import { expect, test } from 'vitest';
 const require = createRequire(import.meta.url);
 const { ca, sim, fresh, leftovers, validate } = require('../support/harness.js');
 const { readTrace } = require('../../dist/trace/read.js');
-const { ALLOC, FREE, CHUNK_BITS, CHUNK_EVENTS } = require('../../dist/trace/trace.js');
+const { ALLOC, FREE, eventAt } = require('../../dist/trace/trace.js');
 
 const folder = fileURLToPath(new URL('../../workloads/', import.meta.url));
 const files = readdirSync(folder).filter((name) => name.endsWith('.csv.gz'));
@@ -17,10 +17,9 @@ test.each(files)('%s replays on a device 1.05 times its peak live bytes', async 
   const buffers = [];
   let calls = 0;
   for (let event = 0; event < trace.events; event++) {
-    const { op, slot, bytes } = trace.chunks[event >>> CHUNK_BITS];
-    const at = event % CHUNK_EVENTS;
-    if (op[at] === ALLOC) buffers[slot[at]] = ca.alloc(bytes[at]);
-    else if (op[at] === FREE) buffers[slot[at]].free();
+    const { op, slot, bytes } = eventAt(trace, event);
+    if (op === ALLOC) buffers[slot] = ca.alloc(bytes);
+    else if (op === FREE) buffers[slot].free();
     // The driver's count changes only when it is called.
     if (calls === sim.totalCalls()) continue;
     calls = sim.totalCalls();
