@@ -1,6 +1,7 @@
 // Allocating, freeing and copying.
 #include "binding/glue.h"
 #include "runtime/errors.h"
+#include "runtime/transfers.h"
 
 namespace cuda_allocator::binding {
 namespace {
@@ -49,9 +50,9 @@ Napi::Value allocate(ThreadState& state, const Info& info) {
   PoolEntry& entry = state.pools.at(pool);
   const char* outcome = "ok";
   try {
-    state.attach(slot, pool, entry,
-                 Runtime::instance().allocate(*entry.pool, toBytes(info[2]), toStream(state, info[3]),
-                                              info[4].As<Napi::String>().Utf8Value()));
+    state.attach(
+        slot, pool, entry,
+        entry.pool->allocate(toBytes(info[2]), toStream(state, info[3]), info[4].As<Napi::String>().Utf8Value()));
   } catch (const OutOfMemory&) {
     outcome = "short";
   } catch (const PoolClosed&) {
@@ -89,15 +90,15 @@ void recordStream(ThreadState& state, const Info& info) {
 Napi::Value transfer(ThreadState& state, const Info& info) {
   const Buffer buffer = bufferAt(state, info);
   Slot& slot = state.slots.at(idAt(info, 0));
-  const std::uint32_t pool = slot.pool();  // once parked, the block is another thread's to tag
-  const std::uint64_t token = Runtime::instance().park(buffer);
+  const std::uint32_t pool = slot.pool();  // once offered, the block is another thread's to tag
+  const std::uint64_t token = Transfers::instance().offer(buffer);
   state.vacate(slot, pool, state.pools.at(pool));
   return toNumber(info.Env(), token);
 }
 
 Napi::Value claim(ThreadState& state, const Info& info) {
   Slot& slot = state.slots.at(idAt(info, 0));
-  const std::optional<Buffer> buffer = Runtime::instance().claim(toBytes(info[1]));
+  const std::optional<Buffer> buffer = Transfers::instance().claim(toBytes(info[1]));
   if (!buffer) return info.Env().Undefined();
   std::uint32_t pool = 0;
   while (pool < state.pools.limit() && !(state.pools.find(pool) && state.pools.at(pool).pool == buffer->pool)) pool++;
@@ -108,16 +109,16 @@ Napi::Value claim(ThreadState& state, const Info& info) {
   Napi::Object result = Napi::Object::New(info.Env());
   result.Set("backend", nameOf(buffer->pool->backend.kind));
   result.Set("device", buffer->pool->ordinal);
-  result.Set("byteLength", toNumber(info.Env(), buffer->block->requested));
+  result.Set("byteLength", toNumber(info.Env(), buffer->block->requested()));
   return result;
 }
 
 Napi::Value openView(ThreadState& state, const Info& info) {
   const Buffer buffer = bufferAt(state, info);
   if (buffer.pool->role != ManagedPool::Role::Pinned) throw InvalidState("only pinned memory has a view");
-  if (buffer.block->requested == 0) return Napi::ArrayBuffer::New(info.Env(), 0);
+  if (buffer.block->requested() == 0) return Napi::ArrayBuffer::New(info.Env(), 0);
   const auto guard = state.viewGuards[idAt(info, 0)] = std::make_shared<ViewGuard>();
-  return Napi::ArrayBuffer::New(info.Env(), toPointer(buffer.block->address), buffer.block->requested,
+  return Napi::ArrayBuffer::New(info.Env(), toPointer(buffer.block->address), buffer.block->requested(),
                                 [guard](Napi::Env /*env*/, void* /*data*/) {});
 }
 

@@ -6,7 +6,9 @@ namespace cuda_allocator::binding {
 namespace {
 
 Napi::Value startRecording(ThreadState& /*state*/, const Info& info) {
-  return toNumber(info.Env(), Runtime::instance().startRecording(info[0].As<Napi::String>()));
+  const std::uint64_t id = Recorder::instance().start(info[0].As<Napi::String>());
+  for (const PoolPtr& pool : ManagedPool::all()) pool->recordLiveBuffers();
+  return toNumber(info.Env(), id);
 }
 
 void stopRecording(ThreadState& /*state*/, const Info& info) { Recorder::instance().stop(toBytes(info[0])); }

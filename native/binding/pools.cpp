@@ -1,11 +1,14 @@
 // Opening, configuring, reading and closing pools.
 #include "binding/glue.h"
 #include "include/cuda_allocator.h"
+#include "runtime/configuration.h"
+#include "runtime/transfers.h"
 
 namespace cuda_allocator::binding {
 namespace {
 
-Runtime& runtime() { return Runtime::instance(); }
+Configuration& configuration() { return Configuration::instance(); }
+PoolRegistry& registry() { return PoolRegistry::instance(); }
 const PoolPtr& poolAt(ThreadState& state, const Info& info) { return state.pools.at(idAt(info, 0)).pool; }
 
 Napi::Value describe(Napi::Env env, ThreadState& state, const PoolPtr& pool) {
@@ -13,7 +16,7 @@ Napi::Value describe(Napi::Env env, ThreadState& state, const PoolPtr& pool) {
   result.Set("backend", nameOf(pool->backend.kind));
   result.Set("device", pool->ordinal);
   const std::string& reason = pool->backend.fallbackReason;
-  if (!reason.empty() && runtime().firstFallback()) result.Set("warning", reason);
+  if (!reason.empty() && configuration().firstFallback()) result.Set("warning", reason);
   result.Set("id", state.addPool(pool));
   return result;
 }
@@ -37,28 +40,28 @@ Napi::Value statsOf(Napi::Env env, ManagedPool& pool) {
 }
 
 void setEnvironment(ThreadState& /*state*/, const Info& info) {
-  runtime().setEnvironment(toOptions(info[0]), info[1].As<Napi::String>());
+  configuration().setEnvironment(toOptions(info[0]), info[1].As<Napi::String>());
 }
 
 void configure(ThreadState& /*state*/, const Info& info) {
-  runtime().configure(toOptions(info[0]), info[1].IsUndefined() ? std::nullopt : std::optional(intAt(info, 1)));
+  registry().configure(toOptions(info[0]), info[1].IsUndefined() ? std::nullopt : std::optional(intAt(info, 1)));
 }
 
 Napi::Value openDefault(ThreadState& state, const Info& info) {
-  return describe(info.Env(), state, runtime().defaultPool(intAt(info, 0)));
+  return describe(info.Env(), state, registry().defaultPool(intAt(info, 0)));
 }
 
 Napi::Value openPinned(ThreadState& state, const Info& info) {
-  return describe(info.Env(), state, runtime().pinnedPool(runtime().backend()));
+  return describe(info.Env(), state, registry().pinnedPool(configuration().backend()));
 }
 
 Napi::Value openPrivate(ThreadState& state, const Info& info) {
-  return describe(info.Env(), state, runtime().createPool(toOptions(info[0]), intAt(info, 1)));
+  return describe(info.Env(), state, createPrivatePool(toOptions(info[0]), intAt(info, 1)));
 }
 
 Napi::Value reconfigure(ThreadState& state, const Info& info) {
   const PoolPtr pool = poolAt(state, info);
-  const PoolPtr result = runtime().reconfigure(pool, toOptions(info[1]));
+  const PoolPtr result = reconfigurePrivatePool(pool, toOptions(info[1]));
   return result == pool ? info.Env().Undefined() : describe(info.Env(), state, result);
 }
 
@@ -79,7 +82,7 @@ void setCollect(ThreadState& state, const Info& info) { state.pools.at(idAt(info
 Napi::Value stats(ThreadState& state, const Info& info) { return statsOf(info.Env(), *poolAt(state, info)); }
 
 Napi::Value pinnedStats(ThreadState& /*state*/, const Info& info) {
-  return statsOf(info.Env(), *runtime().peekPinnedPool());
+  return statsOf(info.Env(), *registry().peekPinnedPool());
 }
 
 Napi::Value usage(ThreadState& state, const Info& info) {
@@ -108,20 +111,22 @@ Napi::Value deviceMemory(ThreadState& state, const Info& info) {
   const PoolPtr& pool = poolAt(state, info);
   const Napi::Object result = Napi::Object::New(info.Env());
   setDeviceMemory(result, *pool, flagAt(info, 1) || openDevice(pool->backend, pool->ordinal)->hasContext());
-  result.Set("otherPoolBytes", toNumber(info.Env(), runtime().reservedBeside(*pool)));
+  Bytes inOtherPools = 0;
+  for (const PoolPtr& other : pool->othersOnDevice()) inOtherPools += other->counters().reservedBytes;
+  result.Set("otherPoolBytes", toNumber(info.Env(), inOtherPools));
   return result;
 }
 
 void resetPeaks(ThreadState& state, const Info& info) { poolAt(state, info)->resetPeaks(); }
 void reportFailure(ThreadState& state, const Info& info) {
-  Runtime::reportFailure(*poolAt(state, info), toBytes(info[1]), toStream(state, info[2]).get(),
-                         info[3].As<Napi::String>().Utf8Value());
+  poolAt(state, info)
+      ->reportFailure(toBytes(info[1]), toStream(state, info[2]).get(), info[3].As<Napi::String>().Utf8Value());
 }
 void countForcedCollection(ThreadState& state, const Info& info) { poolAt(state, info)->countForcedCollection(); }
 void validate(ThreadState& state, const Info& info) { poolAt(state, info)->validate(); }
 
 Napi::Value emptyCache(ThreadState& state, const Info& info) {
-  return toNumber(info.Env(), info[0].IsUndefined() ? runtime().emptyCache() : poolAt(state, info)->emptyCache());
+  return toNumber(info.Env(), info[0].IsUndefined() ? registry().emptyCache() : poolAt(state, info)->emptyCache());
 }
 
 Napi::Value cApi(ThreadState& /*state*/, const Info& info) {
@@ -134,7 +139,7 @@ Napi::Value cApi(ThreadState& /*state*/, const Info& info) {
 
 Napi::Value devicesInUse(ThreadState& /*state*/, const Info& info) {
   Napi::Array result = Napi::Array::New(info.Env());
-  for (const PoolPtr& pool : runtime().sharedPools()) {
+  for (const PoolPtr& pool : registry().sharedPools()) {
     if (pool->role == ManagedPool::Role::Default) result.Set(result.Length(), pool->ordinal);
   }
   return result;
@@ -142,7 +147,7 @@ Napi::Value devicesInUse(ThreadState& /*state*/, const Info& info) {
 
 Napi::Value devices(ThreadState& /*state*/, const Info& info) {
   const Napi::Env env = info.Env();
-  const ChosenBackend backend = runtime().backend();
+  const ChosenBackend backend = configuration().backend();
   Napi::Array result = Napi::Array::New(env);
   for (int ordinal = 0; ordinal < backend.deviceCount; ordinal++) {
     const DeviceReport report = openDevice(backend, ordinal)->report();
@@ -152,7 +157,7 @@ Napi::Value devices(ThreadState& /*state*/, const Info& info) {
     device.Set("name", report.name);
     device.Set("totalBytes", toNumber(env, report.totalBytes));
     device.Set("freeBytes", toNumberOrNull(env, report.freeBytes));
-    if (const PoolPtr pool = backend.kind == BackendKind::Host ? runtime().defaultPool(0) : nullptr)
+    if (const PoolPtr pool = backend.kind == BackendKind::Host ? registry().defaultPool(0) : nullptr)
       setDeviceMemory(device, *pool, true);
     device.Set("utilization", toNumberOrNull(env, report.utilization));
     device.Set("processBytes", toNumberOrNull(env, report.processBytes));
@@ -162,8 +167,8 @@ Napi::Value devices(ThreadState& /*state*/, const Info& info) {
 }
 
 Napi::Value shutdown(ThreadState& /*state*/, const Info& info) {
-  if (flagAt(info, 0)) runtime().freeUnclaimed();
-  return toNumber(info.Env(), runtime().shutdown());
+  if (flagAt(info, 0)) Transfers::instance().freeUnclaimed();
+  return toNumber(info.Env(), registry().shutdown());
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Creating, borrowing, ordering and closing streams.
 #include "binding/glue.h"
+#include "runtime/configuration.h"
 #include "runtime/named_streams.h"
 
 namespace cuda_allocator::binding {
@@ -7,7 +8,7 @@ namespace {
 
 Napi::Value openStream(ThreadState& state, const Info& info) {
   const int ordinal = intAt(info, 0);
-  const std::shared_ptr<Device> device = openDevice(Runtime::instance().backend(ordinal), ordinal);
+  const std::shared_ptr<Device> device = openDevice(Configuration::instance().backend(ordinal), ordinal);
   std::shared_ptr<Stream> stream;
   if (info[1].IsUndefined()) {
     stream = Stream::create(device);

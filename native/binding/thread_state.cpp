@@ -54,7 +54,7 @@ void ThreadState::removeSlot(std::uint32_t id) {
   napi_delete_reference(env, tracker);
 }
 
-// Nothing here waits: the reaper gives the memory back once the GPU is done with it.
+// Nothing here waits: the background gives the memory back once the GPU is done with it.
 void ThreadState::end() noexcept {
   try {
     for (std::uint32_t id = 0; id < slots.limit(); id++) {

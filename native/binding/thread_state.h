@@ -7,7 +7,8 @@
 
 #include "binding/id_table.h"
 #include "runtime/copies.h"
-#include "runtime/runtime.h"
+#include "runtime/pool_registry.h"
+#include "runtime/release_feed.h"
 
 namespace cuda_allocator::binding {
 

@@ -45,13 +45,13 @@ Napi::Value sweep(ThreadState& state, const Info& info) {
     Slot* slot = state.slots.find(id);
     if (!slot || (slot->block && !state.pools.at(slot->pool()).collect) || !unreachable(state, *slot)) continue;
     if (slot->block && slot->exposedIn(state.addressEpoch)) {
-      sparedBytes += slot->block->requested;
-      if (slot->pool() == named) sparedInPoolBytes += slot->block->requested;
+      sparedBytes += slot->block->requested();
+      if (slot->pool() == named) sparedInPoolBytes += slot->block->requested();
       continue;
     }
     if (slot->block) {
       collected.push_back(id);
-      collectedBytes += slot->block->requested;
+      collectedBytes += slot->block->requested();
       state.freeOnceUnviewed(id, FreeCause::Collected);
     }
     state.removeSlot(id);
@@ -87,7 +87,7 @@ Napi::Value listBuffers(ThreadState& state, const Info& info) {
   std::vector<double> rows;
   forEachBuffer(state, info[0], [&](std::uint32_t id, const Slot& slot, const ManagedPool& pool) {
     rows.insert(rows.end(), {static_cast<double>(id), static_cast<double>(slot.block->address),
-                             static_cast<double>(slot.block->requested), static_cast<double>(pool.ordinal),
+                             static_cast<double>(slot.block->requested()), static_cast<double>(pool.ordinal),
                              pool.role == ManagedPool::Role::Pinned ? 1.0 : 0.0});
   });
   auto result = Napi::Float64Array::New(info.Env(), rows.size());

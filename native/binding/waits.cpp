@@ -5,7 +5,7 @@
 
 #include "binding/glue.h"
 #include "binding/notifier.h"
-#include "core/poller.h"
+#include "core/support/poller.h"
 #include "runtime/errors.h"
 
 namespace cuda_allocator::binding {
@@ -39,7 +39,7 @@ Napi::Value watch(ThreadState& state, const std::shared_ptr<Wait>& wait) {
     state.notifier->notify(id);
     return toNumber(state.env, id);
   }
-  Poller::watcher().add(
+  Poller::forPromises().add(
       [weak = std::weak_ptr(wait), notifier = state.notifier, id,
        start = Poller::Clock::now()]() -> std::optional<microseconds> {
         if (const std::shared_ptr<Wait> watched = weak.lock()) {
@@ -105,7 +105,7 @@ Napi::Value startStagedCopy(ThreadState& state, const Info& info) {
 // On a thread of its own, since it may wait for the GPU for any length of time.
 Napi::Value startEmptyCache(ThreadState& state, const Info& info) {
   std::vector<PoolPtr> pools =
-      info[0].IsUndefined() ? Runtime::instance().sharedPools() : std::vector{state.pools.at(idAt(info, 0)).pool};
+      info[0].IsUndefined() ? PoolRegistry::instance().sharedPools() : std::vector{state.pools.at(idAt(info, 0)).pool};
   const auto wait = std::make_shared<Wait>();
   const std::uint32_t id = add(state, wait);
   try {
@@ -143,7 +143,7 @@ Napi::Value finish(ThreadState& state, const Info& info) {
   if (fence.stream) copies::wait(fence);
   if (wait.staging) {
     const std::span<std::uint8_t> target = toSpan(info[1]);
-    if (target.size() != wait.staging->buffer().block->requested) {
+    if (target.size() != wait.staging->buffer().block->requested()) {
       throw Napi::TypeError::New(info.Env(), "The target was detached or resized while the copy ran");
     }
     std::copy_n(wait.staging->data(), target.size(), target.data());

@@ -9,9 +9,10 @@
 #include <cstring>
 
 #include "include/cuda_allocator.h"
+#include "runtime/buffers_by_address.h"
 #include "runtime/errors.h"
-#include "runtime/loans.h"
 #include "runtime/named_streams.h"
+#include "runtime/pool_registry.h"
 
 namespace cuda_allocator {
 namespace {
@@ -49,8 +50,9 @@ Status reporting(Action action) noexcept {
   }
 }
 
-Loans& loans() {
-  static Loans& all = *new Loans();  // never destroyed: libraries free from their own exit handlers
+BuffersByAddress& buffers() {
+  static BuffersByAddress& all =
+      *new BuffersByAddress();  // never destroyed: libraries free from their own exit handlers
   return all;
 }
 
@@ -72,11 +74,11 @@ std::shared_ptr<Stream> streamOn(const ChosenBackend& backend, int device, cuda_
   return streamNamed(openDevice(backend, device), reinterpret_cast<StreamHandle>(stream));
 }
 
-[[noreturn]] void notOnLoan() { throw std::out_of_range("Expected a pointer from alloc that has not been freed"); }
+[[noreturn]] void unknownPointer() { throw std::out_of_range("Expected a pointer from alloc that has not been freed"); }
 
-Address lend(const PoolPtr& pool, Bytes bytes, cuda_allocator_stream stream) {
+Address allocateFrom(const PoolPtr& pool, Bytes bytes, cuda_allocator_stream stream) {
   try {
-    return loans().lend(pool, bytes, stream ? streamOn(pool->backend, pool->ordinal, stream) : nullptr, "");
+    return buffers().allocate(pool, bytes, stream ? streamOn(pool->backend, pool->ordinal, stream) : nullptr, "");
   } catch (const OutOfMemory&) {
     const Counters count = pool->counters();
     throw Refusal(CUDA_ALLOCATOR_OUT_OF_MEMORY, "Out of memory on device " + std::to_string(pool->ordinal) +
@@ -90,24 +92,19 @@ Status alloc(void** pointer, size_t bytes, cuda_allocator_backend backend, int d
   return reporting([&] {
     if (!pointer) throw std::out_of_range("Expected somewhere to put the pointer, received NULL");
     *pointer = nullptr;
-    for (;;) {
-      const PoolPtr pool = Runtime::instance().defaultPool(device);
-      checkBackend(*pool, backend);
-      try {
-        *pointer = toPointer(lend(pool, bytes, stream));
-        return;
-      } catch (const PoolClosed&) {
-        continue;  // by another thread's shutdown(), after which the pool starts afresh
-      }
-    }
+    *pointer = withOpenPool([&] { return PoolRegistry::instance().defaultPool(device); },
+                            [&](const PoolPtr& pool) {
+                              checkBackend(*pool, backend);
+                              return toPointer(allocateFrom(pool, bytes, stream));
+                            });
   });
 }
 
 Status free(void* pointer) {
   return reporting([&] {
     if (!pointer) return;
-    const std::optional<Buffer> buffer = loans().take(reinterpret_cast<Address>(pointer));
-    if (!buffer) notOnLoan();
+    const std::optional<Buffer> buffer = buffers().remove(reinterpret_cast<Address>(pointer));
+    if (!buffer) unknownPointer();
     buffer->pool->freeWithoutThrowing(buffer->block, FreeCause::Explicit);
   });
 }
@@ -117,14 +114,14 @@ Status recordStream(void* pointer, int device, cuda_allocator_stream stream) {
     const auto record = [&](const Buffer& buffer) {
       buffer.pool->addUse(buffer.block, streamOn(buffer.pool->backend, device, stream));
     };
-    if (pointer && !loans().visit(reinterpret_cast<Address>(pointer), record)) notOnLoan();
+    if (pointer && !buffers().visit(reinterpret_cast<Address>(pointer), record)) unknownPointer();
   });
 }
 
 Status stats(int device, cuda_allocator_stats* target, size_t size) {
   return reporting([&] {
     if (!target) throw std::out_of_range("Expected somewhere to put the stats, received NULL");
-    const PoolPtr pool = Runtime::instance().defaultPool(device);
+    const PoolPtr pool = PoolRegistry::instance().defaultPool(device);
     const Stats now = pool->stats();
     const cuda_allocator_stats all{.backend = static_cast<std::uint64_t>(backendOf(*pool)),
                                    .requested_bytes = now.requestedBytes,
@@ -149,7 +146,7 @@ Status stats(int device, cuda_allocator_stats* target, size_t size) {
 
 Status emptyCache(std::uint64_t* bytes) {
   return reporting([&] {
-    const Bytes released = Runtime::instance().emptyCache();
+    const Bytes released = PoolRegistry::instance().emptyCache();
     if (bytes) *bytes = released;
   });
 }

@@ -1,126 +1,72 @@
-// A pool's settings, its counters, and the frees that involve a second stream.
 #include "core/pool.h"
 
+#include "core/eviction.h"
+#include "core/miss.h"
+
 namespace cuda_allocator {
+namespace {
 
-Pool::Pool(std::shared_ptr<Memory> memory, std::shared_ptr<Stream> defaultStream, const Settings& settings)
-    : layout_(std::move(defaultStream)), traits_(memory->traits()), memory_(std::move(memory)) {
-  settings_.virtualMemory = VirtualMemory::Off;
-  configure(settings);
+constexpr std::size_t kEveryLane = ~std::size_t{0};
+
+bool hasBackgroundWork(const PoolState& state) {
+  return !state.pending.empty() || (state.closed && state.memory && state.accounts.liveBlocks() == 0);
 }
 
-void Pool::applySettings() {
-  const Limit& limit = settings_.limit;
-  Bytes bytes = limit.share > 0 ? static_cast<Bytes>(limit.share * static_cast<double>(traits_.total)) : limit.bytes;
-  // A driver that overcommits would spill to host memory without a word, so the device's size is a limit too.
-  if (bytes == kUnlimited || !traits_.lazy) bytes = std::min(bytes, traits_.total);
-  count_.limitBytes = std::min(bytes, kLargestSize / 2);
-  maxCached_ = closed_ ? 0 : std::min(settings_.maxCached, kLargestSize);
-  splitThreshold_ = settings_.splitThreshold.value_or(placement::defaultSplitThreshold(virtualMemory_));
+}  // namespace
+
+Pool::Pool(PoolOwner& owner, std::shared_ptr<Memory> memory, std::shared_ptr<Stream> defaultStream,
+           const Settings& settings)
+    : state_(std::move(memory), std::move(defaultStream)),
+      owner_(owner),
+      synchronous_(state_.lock()->traits.synchronous),
+      releaser_(state_, owner),
+      maintenance_(*this, owner) {
+  applySettings(settings);
 }
 
-void Pool::configure(const Settings& settings) {
-  {
-    const std::lock_guard turn(driverTurn_);
-    if (!memory_) return;
-    const bool modeChanges = settings.virtualMemory != settings_.virtualMemory;
-    std::string reason;
-    try {
-      if (modeChanges && settings.virtualMemory == VirtualMemory::Auto) memory_->checkVirtualMemory();
-    } catch (const BackendError& error) {
-      reason = error.what();
-    }
-    {
-      const std::lock_guard lock(lock_);
-      if (modeChanges) {
-        virtualMemory_ = settings.virtualMemory != VirtualMemory::Off && reason.empty();
-        fallbackReason_ = std::move(reason);
-      }
-      settings_ = settings;
-      settingsVersion_++;
-      watchingIdleness_ = false;
-      applySettings();
-      trimAll();
-    }
-    settle();
+Block* Pool::allocate(Bytes bytes, const std::shared_ptr<Stream>& stream) {
+  const bool named = stream && !stream->isDefault();
+  Block* hit = tryAllocate(bytes, named ? stream.get() : nullptr);
+  return hit ? hit : serveMiss(bytes, named ? stream : nullptr);
+}
+
+Block* Pool::serveMiss(Bytes bytes, const std::shared_ptr<Stream>& named) {
+  const auto afterMiss = [&](Pool* /*pool*/) noexcept {
+    wakeIfNeeded();
+    maintenance_.watchIdleness();
+  };
+  const std::unique_ptr<Pool, decltype(afterMiss)> howeverItEnds(this, afterMiss);
+  Miss miss(state_, releaser_, owner_, bytes, named);
+  for (;;) {
+    const Miss::Outcome outcome = miss.advance();
+    if (outcome.block) return outcome.block;
+    if (outcome.fences.empty()) break;
+    for (const Fence& fence : outcome.fences) fence.stream->waitUntil(fence.ticket);
   }
-  drainSoon();
-  watchIdleness();
+  if (closed()) throw PoolClosed();
+  throw OutOfMemory();
 }
 
-Settings Pool::settings() {
-  const std::lock_guard lock(lock_);
-  return settings_;
+bool Pool::trimAfterFree(PoolState& state, Block* merged, Bytes freed) noexcept {
+  const std::size_t before = state.pending.size();
+  trimAfter(state, merged, freed);
+  return state.pending.size() > before || state.closed;
 }
 
-Counters Pool::derivedCounters() const {
-  Counters counters = count_;
-  counters.cachedBytes = held() - count_.allocatedBytes;
-  counters.liveBuffers = liveBlocks();
-  counters.cacheHits = count_.allocs - count_.cacheMisses;
-  return counters;
+void Pool::startRelease(const Stream* evictedOn) noexcept {
+  // Marked now, so that the release does not wait for later work too.
+  const std::optional<Fence> fence = state_.lock()->pending.earliestOn(evictedOn);
+  if (fence && !fence->stream->foreign()) fence->stream->mark();
+  wakeIfNeeded();
 }
 
-Counters Pool::counters() {
-  const std::lock_guard lock(lock_);
-  return derivedCounters();
-}
-
-Stats Pool::stats() {
-  const std::lock_guard lock(lock_);
-  Stats stats{derivedCounters(),          virtualMemory_, fallbackReason_, splitThreshold_,
-              settings_.recycleThreshold, traits_.total};
-  stats.releasableBytes = releasableBytes();
-  return stats;
-}
-
-void Pool::resetPeaks() {
-  const std::lock_guard lock(lock_);
-  count_.peakRequestedBytes = count_.requestedBytes;
-  count_.peakAllocatedBytes = count_.allocatedBytes;
-  count_.peakReservedBytes = count_.reservedBytes;
-}
-
-void Pool::countOutOfMemory() {
-  const std::lock_guard lock(lock_);
-  count_.ooms++;
-}
-
-void Pool::countForcedCollection() {
-  const std::lock_guard lock(lock_);
-  count_.forcedCollections++;
-}
-
-std::optional<Bytes> Pool::deviceFreeBytes() {
-  const std::lock_guard turn(driverTurn_);
-  try {
-    if (memory_) return memory_->freeBytes();
-  } catch (const BackendError&) {  // NOLINT(bugprone-empty-catch): a full device may refuse even a context
-  }
-  return std::nullopt;
-}
-
-bool Pool::closed() {
-  const std::lock_guard lock(lock_);
-  return closed_;
+void Pool::freeSlowly(Block* block, FreeCause cause) {
+  freeBehindFences(state_, block, cause);
+  wakeIfNeeded();
 }
 
 void Pool::addUse(Block* block, const std::shared_ptr<Stream>& stream, Ticket ticket) {
-  const std::lock_guard lock(lock_);
-  const Lane& lane = layout_.lane(block->lane);
-  const bool ownStream = stream == lane.stream || (stream->isDefault() && lane.id == kDefaultLane && lane.stream &&
-                                                   &stream->device() == &lane.stream->device());
-  if (ownStream || block->sizeClass == SizeClass::Empty) return;
-  if (!block->uses) block->uses = new OtherUses();
-  std::vector<Fence>& fences = block->uses->fences;
-  const auto known = std::find_if(fences.begin(), fences.end(), [&](const Fence& f) { return f.stream == stream; });
-  if (known == fences.end()) {
-    fences.push_back({stream, ticket});
-    if (ticket == 0) stream->addUser();
-  } else if (known->ticket != 0) {
-    known->ticket = ticket;
-    if (ticket == 0) stream->addUser();
-  }
+  cuda_allocator::addUse(*state_.lock(), *block, stream, ticket);
 }
 
 void Pool::handOver(Block* block, const std::shared_ptr<Stream>& stream) {
@@ -128,72 +74,158 @@ void Pool::handOver(Block* block, const std::shared_ptr<Stream>& stream) {
   if (block->uses) block->uses->orderedOn = stream;
 }
 
-std::shared_ptr<Stream> Pool::streamOf(Block* block) {
-  std::unique_lock lock(lock_);
-  std::shared_ptr<Stream> own =
-      block->uses && block->uses->orderedOn ? block->uses->orderedOn : layout_.lane(block->lane).stream;
-  if (!own || !own->closed()) return own;
-  std::shared_ptr<Stream> fallback = layout_.lane(kDefaultLane).stream;
-  lock.unlock();
-  const Ticket last = own->ticket();
-  own->waitForDevice(last, false);
-  if (!fallback->follow(*own, last)) throw captureError();
-  addUse(block, fallback);
-  return fallback;
+void Pool::applySettings(const Settings& settings) {
+  const std::shared_ptr<Memory> memory = state_.lock()->memory;
+  if (!memory) return;
+  const bool modeChanges = settings.virtualMemory != this->settings().virtualMemory;
+  std::string reason;
+  try {
+    if (modeChanges && settings.virtualMemory == VirtualMemory::Auto) memory->checkVirtualMemory();
+  } catch (const BackendError& error) {
+    reason = error.what();
+  }
+  const auto state = state_.lock();
+  if (modeChanges) {
+    state->virtualMemory = settings.virtualMemory != VirtualMemory::Off && reason.empty();
+    state->fallbackReason = std::move(reason);
+  }
+  state->settings = settings;
+  state->applySettings();
+  trim(*state);
 }
 
-// `block` is still live, so its lane stays and only this thread touches its uses.
-void Pool::freeBehindFences(Block* block, FreeCause cause) {
-  std::vector<Fence> toMark;
-  std::unique_ptr<OtherUses> uses;
-  PendingList entry(1);
-  std::vector<Fence>& fences = entry.front().fences;
-  bool pending = false;
-  {
-    const std::lock_guard lock(lock_);
-    Lane& lane = layout_.lane(block->lane);
-    const auto addFence = [&](const std::shared_ptr<Stream>& stream, Ticket ticket) {
-      if (ticket == 0) toMark.push_back({stream, stream->ticket()});
-      if (ticket == 0 || !stream->knownReached(ticket))
-        fences.push_back(ticket == 0 ? toMark.back() : Fence{stream, ticket});
-    };
-    if (block->uses) {
-      for (const Fence& use : block->uses->fences) addFence(use.stream, use.ticket);
-    }
-    const bool empty = block->sizeClass == SizeClass::Empty;
-    const bool foreign = lane.stream && lane.stream->foreign();
-    const Stream* current = block->uses && block->uses->orderedOn ? block->uses->orderedOn.get() : lane.stream.get();
-    if (!empty && current && current->closed()) addFence(layout_.lane(kDefaultLane).stream, 0);
-    pending = !fences.empty() || block->sizeClass == SizeClass::Recycled;
-    if (!empty && lane.stream && (pending || foreign)) addFence(lane.stream, 0);
+void Pool::configure(const Settings& settings) {
+  applySettings(settings);
+  maintenance_.stopWatchingIdleness();
+  maintenance_.watchIdleness();
+  releaser_.poll(nullptr, Releaser::kEveryStream);
+  releaser_.run(Pending::Fate::Release);
+  wakeIfNeeded();
+}
 
-    // Nothing below throws.
-    uses.reset(block->uses);
-    for (std::size_t i = 0; uses && i < uses->fences.size(); i++) {
-      if (uses->fences[i].ticket == 0) uses->fences[i].stream->removeUser();
-    }
-    if (foreign) lane.stream->removeUser();
-    countFree(lane, *block, cause);
-    if (empty) {
-      layout_.nodes.give(block);
-    } else if (pending) {
-      const bool recycled = block->sizeClass == SizeClass::Recycled;
-      if (recycled) layout_.backings.erase(block->address);
-      block->nextFree = nullptr;
-      enqueue(entry, recycled ? Pending::Fate::Release : Pending::Fate::Reuse, block);
-    } else {
-      if (foreign) lane.lastFree = toMark.back().ticket;
-      layout_.give(lane, block);
-      trimAll();
-    }
-    emptying_ |= closed_;
-    pending = emptying_ || !pending_.empty();
+Stats Pool::stats() {
+  const auto state = state_.lock();
+  return {state->counters(),       state->virtualMemory,      state->fallbackReason,
+          state->thresholds.split, state->thresholds.recycle, state->traits.total};
+}
+
+std::optional<Bytes> Pool::deviceFreeBytes() {
+  const std::shared_ptr<Memory> memory = state_.lock()->memory;
+  try {
+    if (memory) return memory->freeBytes();
+  } catch (const BackendError&) {  // NOLINT(bugprone-empty-catch): a full device may refuse even a context
   }
-  for (const Fence& fence : toMark) {
-    fence.stream->noteUnmarked(fence.ticket);
-    if (cause == FreeCause::Explicit || !fence.stream->foreign()) fence.stream->mark();
+  return std::nullopt;
+}
+
+void Pool::wakeIfNeeded() noexcept {
+  {
+    const auto state = state_.lock();
+    if (!hasBackgroundWork(*state) && !(state->closed && state->memory)) return;
   }
-  if (pending) drainSoon();
+  try {
+    if (synchronous_ && workOnce()) return;
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the background tries again
+  }
+  maintenance_.wake();
+}
+
+bool Pool::workOnce() {
+  const std::unique_lock releasing(releasing_, std::try_to_lock);
+  if (!releasing) return false;
+  releaseWhatIsReady();
+  return !hasBackgroundWork(*state_.lock());
+}
+
+void Pool::releaseWhatIsReady() {
+  const bool closed = this->closed();
+  if (closed) startEmptying(*state_.lock());  // for the blocks freed since it closed
+  releaser_.runAll();
+  if (closed) removeUnusedLanes(state_, kEveryLane, true);
+
+  std::shared_ptr<Stream> defaultStream;  // these two die after the lock is released
+  std::shared_ptr<Memory> memory;
+  const auto state = state_.lock();
+  if (state->layout.nodes.inUse() > 0 || state->misses > 0) return;
+  state->layout.nodes.shrinkIfEmpty();
+  if (!closed) return;
+  defaultStream = std::move(state->layout.lanes[kDefaultLane].stream);
+  memory = std::move(state->memory);
+}
+
+Bytes Pool::emptyCache(Waiting waiting) {
+  const Bytes before = state_.lock()->accounts.releasedBytes;
+  // A closed pool gets a second round, as nobody will call again for what the driver refused in the first.
+  for (int round = 0; round < (closed() ? 2 : 1); round++) {
+    try {
+      startEmptying(*state_.lock());
+      const std::vector<Fence> fences = state_.lock()->pending.latest(true);
+      for (const auto& [stream, ticket] : fences) {
+        if (!stream->waitUntil(ticket)) stream->waitForDevice(ticket, waiting == Waiting::DeviceAlways);
+      }
+    } catch (const std::exception&) {
+      wakeIfNeeded();
+      if (!closed() || round == 1) throw;
+    }
+    const std::lock_guard releasing(releasing_);
+    releaseWhatIsReady();
+  }
+  removeUnusedLanes(state_, kEveryLane, true);
+  wakeIfNeeded();
+  return state_.lock()->accounts.releasedBytes - before;
+}
+
+void Pool::emptyCacheLater() {
+  startEmptying(*state_.lock());
+  removeUnusedLanes(state_, kEveryLane, true);
+  wakeIfNeeded();
+}
+
+Reclaimed Pool::reclaim(Bytes wanted) {
+  const Bytes before = state_.lock()->accounts.releasedBytes;
+  const auto toCome = [&](const PoolState& state) {
+    return minusOrZero(wanted, state.accounts.releasedBytes - before);
+  };
+  const auto toEvict = [&](const PoolState& state) { return minusOrZero(toCome(state), state.accounts.leavingBytes); };
+  for (const bool joinLanes : {true, false}) {
+    releaser_.poll(nullptr, Releaser::kEveryStream);
+    const auto state = state_.lock();
+    evictFromAnyLane(*state, toEvict(*state));
+    if (toEvict(*state) == 0 || state->releasable() == state->accounts.leavingBytes) break;
+    // The idle backings that are left lie across the blocks of several lanes.
+    while (Lane* lane = joinLanes ? state->layout.lanes.nextWithCache(std::nullopt) : nullptr) offerAll(*state, *lane);
+  }
+  releaser_.poll(nullptr, Releaser::kEveryStream);
+  releaser_.runUntil([&](const PoolState& state) { return toCome(state) == 0; });
+  wakeIfNeeded();
+
+  Reclaimed reclaimed;
+  {
+    const auto state = state_.lock();
+    reclaimed.bytes = state->accounts.releasedBytes - before;
+    if (toCome(*state) > 0 && state->releasable() > 0) reclaimed.fences = state->pending.latest(toEvict(*state) > 0);
+  }
+  std::erase_if(reclaimed.fences, [](const Fence& fence) { return !fence.stream->canWaitFor(fence.ticket); });
+  return reclaimed;
+}
+
+void Pool::close() {
+  {
+    const auto state = state_.lock();
+    state->closed = true;
+    state->applySettings();
+  }
+  emptyCacheLater();
+}
+
+bool Pool::closeIfUnused() {
+  {
+    const auto state = state_.lock();
+    if (state->accounts.liveBlocks() > 0 || state->misses > 0) return false;
+    state->closed = true;
+  }
+  close();
+  return true;
 }
 
 }  // namespace cuda_allocator

@@ -4,8 +4,8 @@
 #include <map>
 
 #include "backend/platform.h"
-#include "onnxruntime/lender.h"
 #include "onnxruntime/ort_api.h"
+#include "onnxruntime/session_memory.h"
 #include "runtime/errors.h"
 
 namespace cuda_allocator::ort {
@@ -29,7 +29,7 @@ void check(const Api& api, Status* status) {
 // What sessions call. Nothing says when the last of them has ended, so it is never destroyed.
 class Attachment : public Allocator {
  public:
-  Attachment(const Api& api, const PoolPtr& pool) : Allocator{kApiVersion, allocate, free, describe}, lender(pool) {
+  Attachment(const Api& api, const PoolPtr& pool) : Allocator{kApiVersion, allocate, free, describe}, memory(pool) {
     // A session picks its allocators by the device that these names stand for, so the kinds of memory never mix.
     const char* name = pool->backend.kind == BackendKind::Cuda ? "Cuda" : "Cpu";
     check(api, api.GetAllocatorWithDefaultOptions(&builtIn_));
@@ -47,7 +47,7 @@ class Attachment : public Allocator {
     if (present != this) check(api, api.RegisterAllocator(env.get(), this));
   }
 
-  Lender lender;
+  SessionMemory memory;
 
  private:
   // ONNX Runtime writes through a null result, so failure has to be an exception. Ours would come from another C++
@@ -56,11 +56,11 @@ class Attachment : public Allocator {
     constexpr std::size_t kImpossible = std::numeric_limits<std::size_t>::max() / 4;
     auto& attachment = *static_cast<Attachment*>(self);
     if (bytes == 0) return nullptr;
-    if (const Address address = attachment.lender.lend(bytes)) return toPointer(address);
+    if (const Address address = attachment.memory.allocate(bytes)) return toPointer(address);
     return attachment.builtIn_->Alloc(attachment.builtIn_, kImpossible);
   }
   static void free(Allocator* self, void* pointer) noexcept {
-    static_cast<Attachment*>(self)->lender.takeBack(reinterpret_cast<Address>(pointer));
+    static_cast<Attachment*>(self)->memory.free(reinterpret_cast<Address>(pointer));
   }
   static const MemoryInfo* describe(const Allocator* self) noexcept {
     return static_cast<const Attachment*>(self)->info_;
@@ -83,7 +83,7 @@ void attach(const std::string& library, const PoolPtr& pool) {
   const std::lock_guard lock(all.mutex);
   std::unique_ptr<Attachment>& attachment = all.byDevice[{api.table, pool->backend.kind, pool->ordinal}];
   if (!attachment) attachment = std::make_unique<Attachment>(api, pool);
-  attachment->lender.switchTo(pool);
+  attachment->memory.switchTo(pool);
   attachment->registerWith(api);
 }
 

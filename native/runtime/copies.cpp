@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "runtime/errors.h"
-#include "runtime/runtime.h"
+#include "runtime/pool_registry.h"
 
 namespace cuda_allocator::copies {
 namespace {
@@ -14,23 +14,25 @@ constexpr Bytes kChunk = 8 * kMiB;
 struct OpenStream {
   explicit OpenStream(const Buffer& buffer) {
     // Another thread may close the stream between the two steps; the second round then gets the default stream.
-    while (!handle) {
+    do {
+      open.reset();
       stream = buffer.pool->streamOf(buffer.block);
-      handle = stream->handle();
-    }
+    } while (!open.emplace(*stream));
     stream->catchUp();
   }
   Device& device() const { return stream->device(); }
+  StreamHandle handle() const { return open->handle(); }
+  Fence mark() const { return {stream, stream->markOrThrow()}; }
   // Work on a capturing stream joins the graph, as its owner intends. Waiting, or using the default stream, ruins it.
   void refuseIfCapturing() const {
-    if (device().capturing(*handle)) throw captureError();
+    if (device().capturing(handle())) throw captureError();
   }
   void refuseIfHarmful() const {
     if (stream->isDefault()) refuseIfCapturing();
   }
 
   std::shared_ptr<Stream> stream;
-  std::shared_ptr<const StreamHandle> handle;
+  std::optional<Stream::Open> open;
 };
 
 // A plain copy runs on the default stream. Any other stream goes through pinned memory, so that it waits for
@@ -38,16 +40,22 @@ struct OpenStream {
 template <class Plain, class Staged>
 void copyNow(const Buffer& buffer, Bytes size, Plain plain, Staged staged) {
   if (size == 0) return;
-  const OpenStream open(buffer);
-  open.refuseIfCapturing();
-  if (open.stream->isDefault() || open.device().traits().synchronous) return plain(open.device());
+  std::shared_ptr<Stream> stream;
+  {
+    const OpenStream open(buffer);
+    open.refuseIfCapturing();
+    stream = open.stream;
+  }
+  Device& device = stream->device();
+  if (stream->isDefault() || device.traits().synchronous) return plain(device);
   std::optional<Staging> staging;
   try {
     staging.emplace(buffer, std::min(size, kChunk));
   } catch (const OutOfMemory&) {
-    if (open.device().capturing(kDefaultStream)) throw captureError();
-    open.device().synchronizeStream(*open.handle);
-    return plain(open.device());
+    if (device.capturing(kDefaultStream)) throw captureError();
+    const Fence queued = OpenStream(buffer).mark();
+    wait(queued);
+    return plain(device);
   }
   for (Bytes done = 0; done < size; done += kChunk) staged(*staging, done, std::min(kChunk, size - done));
 }
@@ -71,22 +79,15 @@ void wait(const Fence& fence) {
 }
 
 void checkRange(const Buffer& buffer, Bytes offset, Bytes size) {
-  const Bytes length = buffer.block->requested;
+  const Bytes length = buffer.block->requested();
   if (offset <= length && size <= length - offset) return;
   throw std::out_of_range("Expected a range within the buffer's " + std::to_string(length) + " bytes, received " +
                           std::to_string(size) + " bytes at offset " + std::to_string(offset));
 }
 
-Staging::Staging(const Buffer& buffer, Bytes size) {
-  // Another thread's shutdown() may close the pool between the two steps.
-  while (!pinned_.block) {
-    pinned_.pool = Runtime::instance().pinnedPool(buffer.pool->backend);
-    try {
-      pinned_.block = Runtime::instance().allocate(*pinned_.pool, size);
-    } catch (const PoolClosed&) {  // NOLINT(bugprone-empty-catch)
-    }
-  }
-}
+Staging::Staging(const Buffer& buffer, Bytes size)
+    : pinned_(withOpenPool([&] { return PoolRegistry::instance().pinnedPool(buffer.pool->backend); },
+                           [&](const PoolPtr& pool) { return Buffer{pool, pool->allocate(size)}; })) {}
 
 Staging::~Staging() { pinned_.pool->freeWithoutThrowing(pinned_.block); }
 
@@ -113,10 +114,10 @@ void read(const Buffer& source, Bytes offset, std::span<std::uint8_t> target) {
 }
 
 void fill(const Buffer& target, std::uint8_t value) {
-  if (target.block->requested == 0) return;
+  if (target.block->requested() == 0) return;
   const OpenStream open(target);
   open.refuseIfHarmful();
-  open.device().queueFill(target.block->address, value, target.block->requested, *open.handle);
+  open.device().queueFill(target.block->address, value, target.block->requested(), open.handle());
 }
 
 void order(Stream& waiter, Stream& other) {
@@ -137,9 +138,9 @@ void copy(const Buffer& target, Bytes offset, const Buffer& source, Bytes source
   const OpenStream to(target);
   const OpenStream from(source);
   to.refuseIfHarmful();
-  const bool twoStreams = *to.handle != *from.handle;
+  const bool twoStreams = to.handle() != from.handle();
   if (twoStreams) order(*to.stream, *from.stream);
-  to.device().queueCopy(target.block->address + offset, source.block->address + sourceOffset, size, *to.handle);
+  to.device().queueCopy(target.block->address + offset, source.block->address + sourceOffset, size, to.handle());
   if (!twoStreams) return;
   try {
     order(*from.stream, *to.stream);  // a later write to the source, or its reuse, must not overtake the copy
@@ -161,8 +162,8 @@ Fence queue(Direction direction, const Buffer& buffer, Bytes offset, const Buffe
   pinned.pool->addUse(pinned.block, open.stream, open.stream->ticket());
   const Address device = buffer.block->address + offset;
   const Address host = pinned.block->address + pinnedOffset;
-  if (size > 0 && direction == Direction::ToDevice) open.device().queueWrite(device, host, size, *open.handle);
-  if (size > 0 && direction == Direction::ToHost) open.device().queueRead(host, device, size, *open.handle);
+  if (size > 0 && direction == Direction::ToDevice) open.device().queueWrite(device, host, size, open.handle());
+  if (size > 0 && direction == Direction::ToHost) open.device().queueRead(host, device, size, open.handle());
   const Ticket ticket = open.stream->ticket();
   pinned.pool->addUse(pinned.block, open.stream, ticket);
   open.stream->noteUnmarked(ticket);

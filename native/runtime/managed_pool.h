@@ -1,55 +1,73 @@
-// A pool, with what the process knows about it.
+// A pool, with what the process knows about it: its device, the recorder, and the other pools that it competes with.
 #pragma once
-
-#include <thread>
 
 #include "core/pool.h"
 #include "runtime/devices.h"
 #include "runtime/recorder.h"
-#include "runtime/release_feed.h"
 
 namespace cuda_allocator {
 
-class ManagedPool : public Pool {
+class ManagedPool;
+using PoolPtr = std::shared_ptr<ManagedPool>;
+
+class ManagedPool final : private PoolOwner {
  public:
   enum class Role : std::uint8_t { Default, Private, Pinned };
 
-  ManagedPool(Role role, const ChosenBackend& backend, const std::shared_ptr<Device>& device, const Options& options)
-      : Pool(role == Role::Pinned ? device->pinnedMemory() : device,
-             role == Role::Pinned ? nullptr : Stream::defaultOf(device),
-             role == Role::Pinned ? options.forPinned() : options.forDevice()),
-        role(role),
-        backend(backend),
-        ordinal(device->ordinal()),
-        options(options) {}
+  static PoolPtr create(Role role, const ChosenBackend& backend, const std::shared_ptr<Device>& device,
+                        const Options& options);
+  // Every pool that exists.
+  static std::vector<PoolPtr> all();
 
-  bool recorded() const { return Recorder::active() && role != Role::Pinned; }
-
-  // While a recording runs every request takes Runtime::allocate, which knows its label.
+  // While a recording runs every request goes to allocate(), which knows its label.
   CUDA_ALLOCATOR_INLINE Block* tryAllocate(Bytes bytes, const Stream* stream) {
-    return Recorder::active() ? nullptr : Pool::tryAllocate(bytes, stream);
+    return Recorder::active() ? nullptr : pool_.tryAllocate(bytes, stream);
   }
+  Block* allocate(Bytes bytes, const std::shared_ptr<Stream>& stream = nullptr, std::string_view label = {}) {
+    Block* block = pool_.allocate(bytes, stream);
+    if (recorded()) [[unlikely]]
+      Recorder::instance().allocated(block->address, {bytes, ordinal, stream.get(), label});
+    return block;
+  }
+  // For the caller that has run out of remedies.
+  void reportFailure(Bytes bytes, const Stream* stream, std::string_view label);
   CUDA_ALLOCATOR_INLINE void free(Block* block, FreeCause cause = FreeCause::Explicit) {
     if (recorded()) [[unlikely]]
       Recorder::instance().freed(block->address, ordinal);
-    Pool::free(block, cause);
+    pool_.free(block, cause);
   }
-
   // For callers that cannot report a failure. If host memory stays short the block is lost, which is safe.
-  void freeWithoutThrowing(Block* block, FreeCause cause = FreeCause::Swept) noexcept {
-    for (int attempt = 0; attempt < 3; attempt++) {
-      try {
-        return free(block, cause);
-      } catch (const std::bad_alloc&) {
-        std::this_thread::yield();
-      }
-    }
-  }
+  void freeWithoutThrowing(Block* block, FreeCause cause = FreeCause::Swept) noexcept;
+  // Adds the buffers that are live now to a recording that has just begun.
+  void recordLiveBuffers();
 
+  void configure(const Options& options) { pool_.configure(settingsFor(role, options)); }
+  std::vector<PoolPtr> othersOnDevice() const;
   bool sharesMemoryWith(const ManagedPool& other) const {
     return role != Role::Pinned && other.role != Role::Pinned && backend.kind == other.backend.kind &&
            ordinal == other.ordinal;
   }
+
+  // As on Pool.
+  void addUse(Block* block, const std::shared_ptr<Stream>& stream, Ticket ticket = 0) {
+    pool_.addUse(block, stream, ticket);
+  }
+  std::shared_ptr<Stream> streamOf(Block* block) { return pool_.streamOf(block); }
+  void handOver(Block* block, const std::shared_ptr<Stream>& stream) { pool_.handOver(block, stream); }
+  void configure(const Settings& settings) { pool_.configure(settings); }
+  Settings settings() { return pool_.settings(); }
+  Stats stats() { return pool_.stats(); }
+  Counters counters() { return pool_.counters(); }
+  void resetPeaks() { pool_.resetPeaks(); }
+  void countForcedCollection() { pool_.countForcedCollection(); }
+  std::optional<Bytes> deviceFreeBytes() { return pool_.deviceFreeBytes(); }
+  Bytes emptyCache(Pool::Waiting waiting = Pool::Waiting::Device) { return pool_.emptyCache(waiting); }
+  void emptyCacheLater() { pool_.emptyCacheLater(); }
+  void close() { pool_.close(); }
+  bool closeIfUnused() { return pool_.closeIfUnused(); }
+  bool closed() { return pool_.closed(); }
+  void validate() { pool_.validate(); }
+  std::vector<BlockView> blocks() { return pool_.blocks(); }
 
   const Role role;
   const ChosenBackend backend;
@@ -57,12 +75,20 @@ class ManagedPool : public Pool {
   Options options;  // of a private pool, which only its own thread configures
 
  private:
-  void released(Bytes size) noexcept override {
-    ReleaseFeed::publish({backend.kind, ordinal, role == Role::Pinned}, size);
+  ManagedPool(Role role, const ChosenBackend& backend, const std::shared_ptr<Device>& device, const Options& options);
+  static Settings settingsFor(Role role, const Options& options) {
+    return role == Role::Pinned ? options.forPinned() : options.forDevice();
   }
-};
+  bool recorded() const { return Recorder::active() && role != Role::Pinned; }
 
-using PoolPtr = std::shared_ptr<ManagedPool>;
+  std::weak_ptr<void> lifetime() override { return self_; }
+  void released(Bytes size) noexcept override;
+  Reclaimed reclaimFromOtherPools(Bytes wanted) override;
+  Bytes releasableInOtherPools() override;
+
+  std::weak_ptr<ManagedPool> self_;
+  Pool pool_;
+};
 
 // A live block and the pool that it came from.
 struct Buffer {

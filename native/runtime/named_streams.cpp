@@ -43,7 +43,7 @@ std::shared_ptr<Stream> streamNamed(const std::shared_ptr<Device>& device, Strea
     known.byHandle.emplace(std::pair(device.get(), handle), stream);
   }
   lock.unlock();
-  stream->rejoin();
+  stream->orderBehindMarks();
   return stream;
 }
 

@@ -1,7 +1,7 @@
 // Streams that callers name by handle.
 #pragma once
 
-#include "core/stream.h"
+#include "core/streams/stream.h"
 
 namespace cuda_allocator {
 

@@ -1,7 +1,7 @@
 // Settings as users give them: a few at a time, each layer over the one before.
 #pragma once
 
-#include "core/settings.h"
+#include "core/support/settings.h"
 
 namespace cuda_allocator {
 

@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <filesystem>
 
-#include "core/poller.h"
+#include "core/support/poller.h"
 #include "runtime/errors.h"
 
 namespace cuda_allocator {
@@ -40,7 +40,7 @@ std::uint64_t Recorder::start(const std::string& path) {
   start_ = std::chrono::steady_clock::now();
   nextBuffer_ = 0;
   active_ = true;
-  Poller::reaper().add(
+  Poller::forReleases().add(
       [this, id = ++recording_]() -> std::optional<Poller::Delay> {
         const std::lock_guard flushing(mutex_);
         if (id != recording_ || !file_.is_open()) return std::nullopt;
@@ -89,7 +89,7 @@ void Recorder::row(Write write) noexcept {
     write();
     if (unwritten_.size() >= kBufferBytes) flush();
   } catch (const std::exception&) {
-    failure_.emplace("out of memory");  // short enough to need none
+    failure_.emplace("out of memory");  // a string this short is stored without allocating
     close();
   }
 }

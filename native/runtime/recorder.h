@@ -5,7 +5,7 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "core/stream.h"
+#include "core/streams/stream.h"
 
 namespace cuda_allocator {
 

@@ -40,7 +40,7 @@ void ReleaseFeed::publish(const Source& source, Bytes bytes) noexcept {
       feed->totals_[source] += bytes;
       if (first) feed->wake_();
     }
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): only the news is lost
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): only the notice is lost
   }
 }
 

@@ -88,7 +88,7 @@ describe('dropped buffers', () => {
     const other = new ca.Allocator();
     (() => void other.alloc(900 * MiB))();
     expect(ca.alloc(900 * MiB).freed).toBe(false);
-    expect(other.stats()).toMatchObject({ collected: 1, reservedBytes: 0 });
+    expect(other.stats()).toMatchObject({ collected: 1, reservedBytes: 124 * MiB }); // only what was lacking went
   });
 
   test('of pinned memory are reclaimed, unless a view of the bytes is kept', () => {

@@ -9,7 +9,7 @@
 #include "control.h"
 #include "runtime/copies.h"
 #include "runtime/errors.h"
-#include "runtime/runtime.h"
+#include "runtime/pool_registry.h"
 
 namespace cuda_allocator {
 
@@ -40,7 +40,7 @@ class Exerciser {
     if (choice < 94) return reconfigure();
     if (choice < 95) return pool_->emptyCacheLater();
     if (choice < 96) return static_cast<void>(pool_->emptyCache());
-    if (choice < 97) return static_cast<void>(Runtime::instance().shutdown());  // which spares private pools
+    if (choice < 97) return static_cast<void>(PoolRegistry::instance().shutdown());  // which spares private pools
     const Stats stats = pool_->stats();
     expect(stats.allocatedBytes + stats.cachedBytes + stats.pendingBytes == stats.reservedBytes, "the stats to add up");
     expect(stats.releasableBytes <= stats.cachedBytes + stats.pendingBytes, "only idle bytes to be releasable");
@@ -68,15 +68,15 @@ class Exerciser {
   // Both ends, where a neighbour that overlapped would write.
   template <class Visit>
   void forEachEnd(const Held& held, Visit visit) {
-    if (held.block->requested < 16) return;
-    for (const Bytes offset : {Bytes{0}, held.block->requested - 8}) visit(Buffer{pool_, held.block}, offset);
+    if (held.block->requested() < 16) return;
+    for (const Bytes offset : {Bytes{0}, held.block->requested() - 8}) visit(Buffer{pool_, held.block}, offset);
   }
 
   void allocate() {
     const Bytes bytes = choose_(Bytes{1} << (10 + (4 * choose_(5))));
     held_.reserve(held_.size() + 1);
     try {
-      held_.push_back({Runtime::instance().allocate(*pool_, bytes, streams_[choose_(streams_.size())]), 0});
+      held_.push_back({pool_->allocate(bytes, streams_[choose_(streams_.size())]), 0});
     } catch (const OutOfMemory&) {
       return freeOne();
     }
@@ -100,14 +100,14 @@ class Exerciser {
     }
     // Work that is still queued at the free, and would spoil the next owner's stamp if it ran late.
     held.stamp = 0;
-    if (held.block->requested <= 64 * kKiB) copies::fill({pool_, held.block}, 0xff);
+    if (held.block->requested() <= 64 * kKiB) copies::fill({pool_, held.block}, 0xff);
     pool_->free(held.block, choose_(4) == 0 ? FreeCause::Collected : FreeCause::Explicit);
     held_.pop_back();
   }
 
   Held* pickStamped() {
     Held* held = held_.empty() ? nullptr : &held_[choose_(held_.size())];
-    return held && held->stamp != 0 && held->block->requested >= 16 ? held : nullptr;
+    return held && held->stamp != 0 && held->block->requested() >= 16 ? held : nullptr;
   }
 
   // The pinned source is freed, and so open to reuse, while the copy is still queued.
@@ -201,7 +201,7 @@ inline PoolPtr makePool(bool virtualMemory) {
   Options options;
   options.backend = BackendChoice::Cuda;
   options.virtualMemory = virtualMemory ? VirtualMemory::Auto : VirtualMemory::Off;
-  return Runtime::instance().createPool(options, 0);
+  return createPrivatePool(options, 0);
 }
 
 }  // namespace cuda_allocator

@@ -10,7 +10,7 @@ namespace cuda_allocator {
 inline void closeAndExpectNothingLeft(PoolPtr pool) {
   pool->close();
   pool.reset();
-  expect(Runtime::instance().shutdown() == 0, "no live bytes");
+  expect(PoolRegistry::instance().shutdown() == 0, "no live bytes");
   SimUsage left{};
   // The background may hold the last reference for a moment more.
   for (int wait = 0; wait < 20000; wait++) {

@@ -24,7 +24,7 @@ void peer::open(const std::string& config, std::uint64_t capacity) {
   }
   const ChosenBackend backend = chooseBackend(BackendChoice::Cuda);
   static const PoolPtr owner =
-      std::make_shared<ManagedPool>(ManagedPool::Role::Private, backend, openDevice(backend, 0), options);
+      ManagedPool::create(ManagedPool::Role::Private, backend, openDevice(backend, 0), options);
   pool = owner.get();
 }
 

@@ -1,0 +1,110 @@
+// A block is a stretch of addresses in a pool, linked to its neighbours.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "backend/backend.h"
+#include "core/support/inline.h"
+
+namespace cuda_allocator {
+
+inline constexpr Bytes kAlignment = 256;
+inline constexpr Bytes kLargestSize = Bytes{1} << 47;
+
+// Blocks of different classes never share a segment or a range.
+enum class SizeClass : std::uint8_t {
+  Small,
+  Large,
+  Whole,     // reached splitThreshold: a segment of its own, cached unsplit
+  Recycled,  // reached recycleThreshold: a segment of its own, never cached
+  Empty,     // no bytes and a null address
+};
+inline constexpr std::size_t kCachedClasses = 3;
+
+enum class BlockState : std::uint8_t {
+  Spare,  // an unused node
+  Live,
+  Free,     // in its lane's index
+  Pending,  // in the pool's pending list
+  Claimed,  // set aside by a miss that is growing the pool
+};
+
+using LaneId = std::uint16_t;
+struct OtherUses;
+
+// Kept to 56 bytes, as there is one for every live buffer.
+struct Block {
+  Address address;
+  Bytes size;
+  LaneId lane;
+  BlockState state;
+  SizeClass sizeClass;
+  std::uint32_t tag;  // for whoever holds a live block; the pool never reads it
+  Block* before;      // null at the edge of a segment or range
+  Block* after;
+  union {
+    Block* previousFree;
+    struct {
+      Bytes requested : 48;
+      Bytes uncountedAt : 16;  // for Backings
+    } live;
+  };
+  union {
+    Block* nextFree;  // also chains the blocks of one pending entry
+    OtherUses* uses;  // while live: work on other streams that touches it, or null
+  };
+
+  Bytes requested() const { return live.requested; }
+  Address end() const { return address + size; }
+  bool isFreeIn(LaneId id) const { return state == BlockState::Free && lane == id; }
+};
+
+// Pooled nodes, so that splitting and merging never touch the heap.
+class BlockStore {
+ public:
+  // Makes `count` nodes available to pop(). Nothing else here throws, so call it before changing anything.
+  void ensure(std::size_t count) {
+    while (spareCount_ < count) [[unlikely]]
+      addChunk();
+  }
+  Block* pop() noexcept {
+    Block* block = spare_;
+    spare_ = block->after;
+    spareCount_--;
+    return block;
+  }
+  void push(Block* block) noexcept {
+    block->state = BlockState::Spare;
+    block->after = spare_;
+    spare_ = block;
+    spareCount_++;
+  }
+  std::size_t inUse() const { return (chunks_.size() * kChunk) - spareCount_; }
+  template <class Visit>
+  void forEachInUse(Visit visit) const {
+    for (const auto& chunk : chunks_) {
+      for (std::size_t i = 0; i < kChunk; i++) {
+        if (chunk[i].state != BlockState::Spare) visit(chunk[i]);
+      }
+    }
+  }
+  void shrinkIfEmpty() noexcept {
+    if (inUse() == 0) *this = BlockStore();
+  }
+
+ private:
+  static constexpr std::size_t kChunk = 256;
+
+  void addChunk() {
+    chunks_.push_back(std::make_unique<Block[]>(kChunk));
+    for (std::size_t i = kChunk; i-- > 0;) push(&chunks_.back()[i]);
+  }
+
+  std::vector<std::unique_ptr<Block[]>> chunks_;
+  Block* spare_ = nullptr;
+  std::size_t spareCount_ = 0;
+};
+
+}  // namespace cuda_allocator

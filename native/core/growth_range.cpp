@@ -1,0 +1,185 @@
+// Growth in a range: claim a span of free blocks and holes, and put a new or an idle handle behind each hole.
+#include "core/eviction.h"
+#include "core/growth.h"
+#include "core/memory/sources.h"
+#include "core/policy/moves.h"
+
+namespace cuda_allocator {
+
+// One handle on its way into the span, with all the host memory that its success or failure will need.
+struct Growth::Piece {
+  Bytes size = 0;
+  Block* source = nullptr;  // where the handle is now; null for a new one
+  std::shared_ptr<Handle> handle;
+  Backings::Prepared backing;
+  std::optional<PendingList::Prepared> unmapSource;
+  PendingList::Prepared undo;
+};
+
+Block* Growth::growRange() {
+  if (!span_.first) claimSpan();
+  while (missing_ > 0) {
+    Piece piece;
+    if (!planPiece(*state_.lock(), piece)) return nullptr;
+    if (!piece.source && !createHandle(piece)) return nullptr;
+    mapPiece(piece);
+  }
+  const auto state = state_.lock();
+  state->layout.nodes.ensure(1);
+  Block* block = std::exchange(span_.first, nullptr);
+  while (block->end() < span_.end) state->layout.absorbNext(block);
+  state->accounts.count.cacheMisses += span_.unmapped > 0 ? 1 : 0;
+  return finish(*state, block);
+}
+
+void Growth::claimSpan() {
+  if (page_ == 0) {
+    page_ = VirtualSource(request_.memory).page(policy::kSmallestPage);
+    state_.lock()->page = page_;
+  }
+  nextPiece_ = page_;
+  Bytes rangeSize = 0;
+  {
+    const auto state = state_.lock();
+    Layout& layout = state->layout;
+    layout.nodes.ensure(2);
+    span_ = policy::findSpan(layout, request_.lane, request_.sizeClass, request_.size(), page_);
+    if (span_.first) {
+      span_.first = layout.claim(span_.first, span_.begin, std::min(span_.end, span_.first->end()));
+      for (Block* block = span_.first; block->end() < span_.end;)
+        block = layout.claim(block->after, block->end(), std::min(span_.end, block->after->end()));
+    } else {
+      rangeSize = policy::rangeSize(request_.size(), state->ranges.bytes(), state->accounts.count.limitBytes, page_);
+    }
+  }
+  if (rangeSize > 0) addRange(rangeSize);
+  next_ = span_.first;
+  missing_ = span_.unmapped;
+}
+
+// Claims the span at the start of a new range.
+void Growth::addRange(Bytes size) {
+  const VirtualSource source(request_.memory);
+  const Address start = source.reserve(size, page_);
+  try {
+    const auto state = state_.lock();
+    Layout& layout = state->layout;
+    layout.nodes.ensure(2);
+    state->ranges.add(start, size);
+    const Bytes length = roundUp(request_.size(), page_);
+    Block* hole = layout.makeFree(layout.lanes[kHoleLane], layout.addRegion(start, size, request_.sizeClass));
+    span_ = {layout.claim(hole, start, start + length), start, start + length, length};
+  } catch (const std::bad_alloc&) {
+    source.unreserve(start, size);
+    throw;
+  }
+}
+
+// Chooses the handle for the span's next hole, and leaves `next_` as the block that it will stand behind.
+// Returns false if no idle handle fits there and there is no room for a new one.
+bool Growth::planPiece(PoolState& state, Piece& piece) {
+  Layout& layout = state.layout;
+  while (next_->lane != kHoleLane) next_ = next_->after;
+  const Bytes gap = next_->size;
+  const Block* beyond = next_->after;
+  const Bytes hole = gap + (beyond && beyond->isFreeIn(kHoleLane) ? beyond->size : 0);
+  const policy::Situation now = situation(state);
+  const bool mustMove = missing_ > now.room;
+  policy::IdleHandle idle;
+  if (mustMove || policy::prefersMove(missing_, now))
+    idle = policy::findHandleToMove(state.backings, request_.lane, gap, hole, effort_ != Effort::Quick);
+  if (!idle.within && now.room < page_) return false;
+
+  piece.size = idle.within ? idle.backing->size : policy::handleSize(request_.sizeClass, gap, hole, now);
+  piece.handle = idle.within ? idle.backing->handle : std::make_shared<Handle>();
+  piece.backing = state.backings.prepare(piece.size, piece.handle);
+  if (idle.within) piece.unmapSource.emplace(fencesOf(request_.lane));
+  layout.nodes.ensure(4);
+
+  if (idle.within) {
+    piece.source = layout.claim(idle.within, idle.backing->address, idle.backing->end());
+    state.history.voluntaryMoves += mustMove ? 0 : 1;
+  } else {
+    state.accounts.askedOfDriver += piece.size;
+  }
+  if (piece.size > gap) {
+    layout.claim(next_->after, next_->end(), next_->address + piece.size);
+    layout.absorbNext(next_);
+  }
+  layout.splitOff(next_, piece.size);
+  return true;
+}
+
+// Returns false if the driver has no memory for it.
+bool Growth::createHandle(Piece& piece) {
+  try {
+    try {
+      piece.handle->id = VirtualSource(request_.memory).create(piece.size);
+      return true;
+    } catch (...) {
+      state_.lock()->accounts.askedOfDriver -= piece.size;
+      throw;
+    }
+  } catch (const BackendError& error) {
+    if (!error.outOfMemory()) throw;
+    // A driver that has never given a handle, and still refuses one that it has room for, does not support them.
+    const bool proven = state_.lock()->virtualMemoryProven;
+    if (!proven && effort_ == Effort::Regardless && request_.memory.freeBytes() >= piece.size) throw;
+    refused_ = true;
+    return false;
+  }
+}
+
+// A moved handle is mapped at both addresses until the stream is done with the old one, so that nobody waits.
+void Growth::mapPiece(Piece& piece) {
+  bool mapped = false;
+  std::exception_ptr failure;
+  try {
+    VirtualSource(request_.memory).map(next_->address, piece.size, piece.handle->id, mapped);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+
+  const auto state = state_.lock();
+  Accounts& accounts = state->accounts;
+  piece.handle->references++;
+  accounts.count.driverAllocs += mapped ? 1 : 0;
+  if (!piece.source) {
+    accounts.askedOfDriver -= piece.size;
+    accounts.reserved(piece.size);
+    state->history.handlesCreated++;
+  }
+  if (failure) {
+    if (piece.source) state->layout.makeFree(request_.lane, piece.source);
+    if (!piece.source) accounts.leaving(piece.size);
+    piece.undo->handle = piece.handle;
+    piece.undo->mapped = mapped;
+    next_->nextFree = nullptr;
+    makePending(*state, piece.undo, Pending::Fate::Undo, next_);
+    unclaim(*state);  // now, as another thread may soon undo that block and merge it away
+    std::rethrow_exception(failure);
+  }
+  state->virtualMemoryProven = true;
+  state->backings.add(std::move(piece.backing), next_->address);
+  next_->lane = request_.lane.id;
+  missing_ = minusOrZero(missing_, piece.size);
+  if (!piece.source) return;
+  state->backings.remove(piece.source->address);
+  (*piece.unmapSource)->handle = piece.handle;
+  piece.source->nextFree = nullptr;
+  makePending(*state, *piece.unmapSource, Pending::Fate::Undo, piece.source);
+}
+
+void Growth::abandon() noexcept {
+  if (span_.first) unclaim(*state_.lock());
+}
+
+// What is still claimed becomes free again, mapped or not.
+void Growth::unclaim(PoolState& state) noexcept {
+  for (Block *block = std::exchange(span_.first, nullptr), *next = nullptr; block; block = next) {
+    next = block->end() < span_.end ? block->after : nullptr;
+    if (block->state == BlockState::Claimed) state.layout.makeFree(state.layout.lanes[block->lane], block);
+  }
+}
+
+}  // namespace cuda_allocator

@@ -1,0 +1,25 @@
+// Looks at a pool without changing it.
+#pragma once
+
+#include "core/pool_state.h"
+
+namespace cuda_allocator {
+
+struct BlockView {
+  Address address;
+  Bytes size;
+  Bytes requested;
+  BlockState state;
+  SizeClass sizeClass;
+  bool startsSegment;  // or a mapped stretch of a range
+  bool inRange;
+  StreamHandle stream;
+};
+
+// Every block with memory behind it, by address.
+std::vector<BlockView> listBlocks(Guarded<PoolState>& guarded);
+
+// Throws std::logic_error naming the first invariant that does not hold.
+void validate(PoolState& state);
+
+}  // namespace cuda_allocator

@@ -1,0 +1,56 @@
+#include "core/memory/sources.h"
+
+#include <bit>
+
+namespace cuda_allocator {
+namespace {
+
+template <class Call>
+void ignoringFatal(Call call) {
+  try {
+    call();
+  } catch (const BackendError& error) {
+    if (!error.fatal()) throw;
+  }
+}
+
+}  // namespace
+
+void SegmentSource::free(Address address, Bytes size) const {
+  ignoringFatal([&] { memory_.freeSegment(address, size); });
+}
+
+Bytes VirtualSource::page(Bytes atLeast) const {
+  memory_.checkVirtualMemory();
+  return roundUp(atLeast, memory_.granularity());
+}
+
+Address VirtualSource::reserve(Bytes size, Bytes page) const {
+  try {
+    return memory_.reserveRange(size, std::has_single_bit(page) ? page : 0);
+  } catch (const BackendError& error) {
+    // Addresses ran out, not memory, so giving back the cache would not help.
+    throw error.fatal() ? error : BackendError(BackendError::Kind::Other, error.code, error.name, error.what());
+  }
+}
+
+void VirtualSource::unreserve(Address address, Bytes size) const {
+  ignoringFatal([&] { memory_.freeRange(address, size); });
+}
+
+void VirtualSource::release(MemoryHandle handle, Bytes size) const {
+  ignoringFatal([&] { memory_.releaseHandle(handle, size); });
+}
+
+void VirtualSource::map(Address address, Bytes size, MemoryHandle handle, bool& mapped) const {
+  mapped = false;
+  memory_.map(address, size, handle);
+  mapped = true;
+  memory_.grantAccess(address, size);
+}
+
+void VirtualSource::unmap(Address address, Bytes size) const {
+  ignoringFatal([&] { memory_.unmap(address, size); });
+}
+
+}  // namespace cuda_allocator

@@ -1,0 +1,28 @@
+// How large a segment, a range or a handle is, and where new handles go.
+#pragma once
+
+#include "core/blocks/layout.h"
+#include "core/policy/situation.h"
+
+namespace cuda_allocator::policy {
+
+Bytes segmentSize(SizeClass sizeClass, Bytes size, Bytes multiple, const Situation& situation);
+
+// For a request of `size` that fits in none of the ranges so far, which span `reserved` addresses.
+Bytes rangeSize(Bytes size, Bytes reserved, Bytes limit, Bytes page);
+
+// A run of free blocks and holes that would hold a request once its holes were mapped.
+struct Span {
+  Block* first = nullptr;
+  Address begin = 0;
+  Address end = 0;
+  Bytes unmapped = 0;
+};
+
+// The span that needs the fewest new bytes. `first` is null if the ranges are full.
+Span findSpan(const Layout& layout, const Lane& lane, SizeClass sizeClass, Bytes size, Bytes page);
+
+// The size of the next handle for a gap. It may run past the gap, but not past the `hole` that the gap begins.
+Bytes handleSize(SizeClass sizeClass, Bytes gap, Bytes hole, const Situation& situation);
+
+}  // namespace cuda_allocator::policy

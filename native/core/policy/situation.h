@@ -1,0 +1,29 @@
+// What the policy may know about a pool, and what it remembers.
+#pragma once
+
+#include "backend/backend.h"
+
+namespace cuda_allocator::policy {
+
+inline constexpr Bytes kSmallestPage = 2 * kMiB;
+// How many blocks, or handles in a block, a search looks at.
+inline constexpr unsigned kCandidates = 32;
+
+// Since the cache was last emptied.
+struct History {
+  Bytes demand = 0;  // the most that has been allocated at once, counting the request being served
+  std::uint64_t handlesCreated = 0;
+  std::uint64_t voluntaryMoves = 0;
+};
+
+struct Situation {
+  Bytes page;  // handle sizes are multiples of it
+  Bytes held;  // reserved and not on its way back
+  Bytes room;  // how much more may be reserved
+  Bytes maxCached;
+  History history;
+
+  Bytes capacity() const { return held + room; }
+};
+
+}  // namespace cuda_allocator::policy

@@ -1,0 +1,28 @@
+// What a pool needs from whoever holds it. No lock is held during any of these calls.
+#pragma once
+
+#include "core/streams/stream.h"
+
+namespace cuda_allocator {
+
+// The result of asking for idle memory without waiting for the GPU.
+struct Reclaimed {
+  Bytes bytes = 0;            // have gone back to the driver
+  std::vector<Fence> fences;  // more can go once these are reached
+};
+
+class PoolOwner {
+ public:
+  // Background work holds this, to keep the pool alive.
+  virtual std::weak_ptr<void> lifetime() = 0;
+  // A backing has gone back to the driver.
+  virtual void released(Bytes size) noexcept = 0;
+  // These two concern the process's other pools on the same device.
+  virtual Reclaimed reclaimFromOtherPools(Bytes wanted) = 0;
+  virtual Bytes releasableInOtherPools() = 0;
+
+ protected:
+  ~PoolOwner() = default;
+};
+
+}  // namespace cuda_allocator

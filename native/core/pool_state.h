@@ -1,0 +1,78 @@
+// Everything that a pool's lock guards, and the two changes that make up a hit and a free.
+// A function that takes a PoolState runs under that lock: it must not call the driver, nor drop a stream's last
+// reference, which does.
+#pragma once
+
+#include "core/accounts.h"
+#include "core/blocks/layout.h"
+#include "core/memory/ranges.h"
+#include "core/policy/fit.h"
+#include "core/policy/situation.h"
+#include "core/streams/pending_list.h"
+#include "core/support/guarded.h"
+
+namespace cuda_allocator {
+
+struct PoolState {
+  PoolState(std::shared_ptr<Memory> source, std::shared_ptr<Stream> defaultStream)
+      : layout(std::move(defaultStream)), traits(source->traits()), memory(std::move(source)) {}
+
+  CUDA_ALLOCATOR_INLINE Block* takeCached(Lane& lane, SizeClass sizeClass, Bytes bytes, unsigned probes) {
+    const Bytes size = roundUp(bytes, kAlignment);
+    Block* fit = policy::findFit(lane, sizeClass, size, probes);
+    if (!fit || closed) return nullptr;
+    layout.nodes.ensure(1);
+    return makeLive(lane, layout.cutFront(lane, fit, size), bytes);
+  }
+
+  CUDA_ALLOCATOR_INLINE Block* makeLive(Lane& lane, Block* block, Bytes bytes) noexcept {
+    block->state = BlockState::Live;
+    block->lane = lane.id;
+    block->live = {bytes, bytes == 0 ? 0 : backings.hold(*block)};
+    block->uses = nullptr;
+    lane.liveBlocks++;
+    if (lane.id != kDefaultLane && lane.stream->foreign()) lane.stream->addUser();
+    accounts.allocated(*block);
+    return block;
+  }
+
+  // The caller then makes the block free or pending.
+  CUDA_ALLOCATOR_INLINE void endLife(Lane& lane, const Block& block, FreeCause cause) noexcept {
+    lane.liveBlocks--;
+    accounts.freed(block, cause);
+    if (block.size > 0) backings.letGo(block);
+  }
+
+  // What emptyCache() would give back.
+  Bytes releasable() noexcept { return accounts.count.reservedBytes - backings.heldBytes(); }
+  Counters counters() noexcept { return accounts.report(releasable()); }
+
+  // Call after any change to `settings`, `virtualMemory` or `closed`.
+  void applySettings() noexcept {
+    accounts.setLimits(settings, traits);
+    if (closed) accounts.maxCached = 0;
+    thresholds = policy::thresholdsFor(settings, virtualMemory);
+  }
+
+  bool closed = false;
+  policy::Thresholds thresholds;
+  Accounts accounts;
+  Layout layout;
+  Backings backings;
+  Ranges ranges;
+  PendingList pending;
+  policy::History history;
+  unsigned misses = 0;  // in progress
+
+  Settings settings{.virtualMemory = VirtualMemory::Off};
+  bool virtualMemory = false;
+  bool virtualMemoryProven = false;  // a handle has been mapped
+  Bytes page = 0;                    // learned at the first use of virtual memory
+  std::string fallbackReason;
+
+  const MemoryTraits traits;
+  // A closed pool lets go of it once there is no block and no miss, so either of those keeps a plain pointer valid.
+  std::shared_ptr<Memory> memory;
+};
+
+}  // namespace cuda_allocator

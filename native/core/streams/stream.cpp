@@ -1,0 +1,226 @@
+#include "core/streams/stream.h"
+
+#include <algorithm>
+
+#include "core/streams/driver_objects.h"
+
+namespace cuda_allocator {
+namespace {
+
+constexpr Ticket kEndOfTime = ~Ticket{0};
+// Past this, the newest event also answers for the one before it, so a stalled stream holds a bounded number.
+constexpr std::size_t kMostMarks = 256;
+
+}  // namespace
+
+void keepLatest(std::vector<Fence>& fences, const Fence& fence) {
+  const auto known = std::ranges::find(fences, fence.stream, &Fence::stream);
+  if (known == fences.end()) return fences.push_back(fence);
+  known->ticket = std::max(known->ticket, fence.ticket);
+}
+
+BackendError captureError() {
+  return {BackendError::Kind::Other, 900, "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED",
+          "the stream cannot be waited on while a graph is being captured"};
+}
+
+Stream::Stream(std::shared_ptr<Device> device, Origin origin, std::shared_ptr<const StreamHandle> handle)
+    : device_(std::move(device)), origin_(origin), handle_(std::move(handle)) {}
+
+std::shared_ptr<Stream> Stream::defaultOf(const std::shared_ptr<Device>& device) {
+  return std::make_shared<Stream>(device, Origin::Default, std::make_shared<StreamHandle>(kDefaultStream));
+}
+
+std::shared_ptr<Stream> Stream::create(const std::shared_ptr<Device>& device) {
+  return std::make_shared<Stream>(device, Origin::Own, createOwnedStream(device));
+}
+
+std::shared_ptr<Stream> Stream::borrow(const std::shared_ptr<Device>& device, StreamHandle handle) {
+  return std::make_shared<Stream>(device, Origin::Foreign, std::make_shared<StreamHandle>(handle));
+}
+
+std::optional<StreamHandle> Stream::handle() {
+  const std::lock_guard lock(mutex_);
+  return closed() || !handle_ ? std::nullopt : std::optional(*handle_);
+}
+
+std::optional<BackendError> Stream::failure() {
+  const std::lock_guard lock(mutex_);
+  return failure_;
+}
+
+// Rethrows all but fatal errors, which end the timeline.
+void Stream::noteFailure(const BackendError& error) {
+  if (!error.fatal()) throw error;
+  completed_ = marked_ = kEndOfTime;
+  marks_.clear();
+  failure_ = error;
+}
+
+bool Stream::record() {
+  if (marked_ == kEndOfTime) return true;
+  if (!handle_) return false;
+  // A closed stream gets no more work, so its last mark answers for every later ticket too.
+  const Ticket ticket = closed() ? kEndOfTime : ++issued_;
+  try {
+    lastSeenCapturing_ = device_->capturing(*handle_);
+    if (lastSeenCapturing_) return false;
+    if (device_->streamIdle(*handle_)) {
+      marks_.clear();
+      completed_ = ticket;
+    } else {
+      poll();
+      marks_.push_back({ticket, recordOwnedEvent(device_, *handle_)});
+      if (marks_.size() > kMostMarks) marks_.erase(marks_.end() - 2);
+    }
+    marked_ = ticket;
+  } catch (const BackendError& error) {
+    noteFailure(error);
+  }
+  if (closed()) handle_.reset();
+  return true;
+}
+
+void Stream::poll() {
+  while (!marks_.empty() && device_->eventDone(*marks_.front().event)) {
+    completed_ = std::max(completed_.load(), marks_.front().ticket);
+    marks_.pop_front();
+  }
+}
+
+void Stream::mark() noexcept {
+  try {
+    const std::lock_guard lock(mutex_);
+    record();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the tickets stay unreached, which is safe
+  }
+}
+
+void Stream::catchUp() noexcept {
+  if (!foreign()) return;
+  std::unique_lock lock(mutex_);
+  const bool behind = wanted_ > marked_;
+  lock.unlock();
+  if (behind) mark();
+}
+
+Ticket Stream::markOrThrow() {
+  const std::lock_guard lock(mutex_);
+  const Ticket covered = ticket();
+  if (!record()) throw captureError();
+  if (failure_) throw *failure_;
+  return covered;
+}
+
+// Null if the ticket is reached, or if nothing can be put behind it now.
+Stream::Event Stream::eventBehind(Ticket ticket) {
+  const std::lock_guard lock(mutex_);
+  if (ticket > marked_ && !foreign()) record();
+  try {
+    poll();
+  } catch (const BackendError& error) {
+    noteFailure(error);
+  }
+  if (ticket <= completed_) return nullptr;
+  const auto mark = std::find_if(marks_.begin(), marks_.end(), [&](const Mark& m) { return m.ticket >= ticket; });
+  return mark == marks_.end() ? nullptr : mark->event;
+}
+
+bool Stream::reached(Ticket ticket) {
+  if (ticket > completed_) eventBehind(ticket);
+  return ticket <= completed_;
+}
+
+bool Stream::waitUntil(Ticket ticket) {
+  if (const Event event = eventBehind(ticket)) {
+    try {
+      device_->synchronizeEvent(*event);
+    } catch (const BackendError& error) {
+      const std::lock_guard lock(mutex_);
+      noteFailure(error);
+    }
+  }
+  return reached(ticket);
+}
+
+bool Stream::follow(Stream& other, Ticket ticket) {
+  if (&other == this) return true;
+  const Event event = other.eventBehind(ticket);
+  if (!event) return ticket <= other.completed_;
+  const Open waiter(*this);
+  if (!waiter || device_->kind() != other.device_->kind() || device_->capturing(waiter.handle())) return false;
+  device_->streamWaitEvent(waiter.handle(), *event);
+  return true;
+}
+
+void Stream::orderBehindMarks() {
+  const std::lock_guard lock(mutex_);
+  if (!marks_.empty() && !device_->capturing(*handle_)) device_->streamWaitEvent(*handle_, *marks_.back().event);
+}
+
+// An open stream is looked at again when it is next used. A closed one never is, so an old sighting must not count.
+bool Stream::mayBeCapturing() {
+  if (!closed()) return lastSeenCapturing_;
+  try {
+    if (captureAtClose_ && !captureAtClose_->stillCapturing()) captureAtClose_.reset();
+  } catch (const BackendError& error) {
+    noteFailure(error);
+  }
+  return captureAtClose_ != nullptr;
+}
+
+void Stream::waitForDevice(Ticket ticket, bool evenIfCapturing) {
+  Ticket covered = 0;
+  {
+    const std::lock_guard lock(mutex_);
+    if (!foreign() || ticket <= marked_ || (!evenIfCapturing && mayBeCapturing())) return;
+    covered = closed() ? kEndOfTime : ++issued_;
+  }
+  try {
+    if (device_->capturing(kDefaultStream)) return;
+    device_->synchronizeAll();
+  } catch (const BackendError& error) {
+    if (!error.fatal()) throw;
+  }
+  const std::lock_guard lock(mutex_);
+  completed_ = std::max(completed_.load(), covered);
+  marked_ = std::max(marked_, covered);
+}
+
+void Stream::close(bool mayTouch) {
+  std::unique_lock lock(mutex_);
+  if (isDefault()) return;
+  if (closing_ == Closing::No) {
+    closing_ = mayTouch ? Closing::MayTouch : Closing::Untouched;
+    if (opens_ == 0) finishClosing();
+  }
+  hasClosed_.wait(lock, [&] { return closed(); });
+}
+
+void Stream::finishClosing() noexcept {
+  closed_ = true;
+  // A foreign stream that nothing of ours depends on may already be destroyed.
+  const bool needed = users_ > 0 || wanted_ > marked_;
+  try {
+    const bool marks = !foreign() || (closing_ == Closing::MayTouch && needed);
+    if (marks && !record() && foreign() && handle_) captureAtClose_ = std::make_unique<CaptureWatch>(device_, *handle_);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): ours is kept, and marked when next asked
+  }
+  if (foreign() || marked_ == kEndOfTime) handle_.reset();
+  hasClosed_.notify_all();
+}
+
+Stream::Open::Open(Stream& stream) : stream_(stream) {
+  const std::lock_guard lock(stream_.mutex_);
+  if (stream_.closed() || !stream_.handle_) return;
+  handle_ = *stream_.handle_;
+  stream_.opens_++;
+}
+
+Stream::Open::~Open() {
+  if (!handle_) return;
+  const std::lock_guard lock(stream_.mutex_);
+  if (--stream_.opens_ == 0 && stream_.closing_ != Closing::No) stream_.finishClosing();
+}
+
+}  // namespace cuda_allocator

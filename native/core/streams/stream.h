@@ -1,0 +1,134 @@
+// A stream and its timeline: which of the work queued on it is known to be finished.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <vector>
+
+#include "core/streams/capture_watch.h"
+
+namespace cuda_allocator {
+
+// A point on one stream's timeline. Taking one is free; an event stands behind it only once the stream is marked.
+using Ticket = std::uint64_t;
+
+class Stream {
+ public:
+  enum class Origin : std::uint8_t {
+    Default,
+    Own,
+    // Another library's, which may destroy it. It is touched only inside a call in which the user names it.
+    Foreign,
+  };
+
+  // Keeps a stream open while work is queued on it, so that the stream's last mark covers that work.
+  // close() waits for it, so never hold one across a wait for the GPU.
+  class Open {
+   public:
+    explicit Open(Stream& stream);
+    ~Open();
+    Open(const Open&) = delete;
+    Open& operator=(const Open&) = delete;
+
+    // False if the stream was closed already.
+    explicit operator bool() const { return handle_.has_value(); }
+    StreamHandle handle() const { return *handle_; }
+
+   private:
+    Stream& stream_;
+    std::optional<StreamHandle> handle_;
+  };
+
+  static std::shared_ptr<Stream> defaultOf(const std::shared_ptr<Device>& device);
+  static std::shared_ptr<Stream> create(const std::shared_ptr<Device>& device);
+  static std::shared_ptr<Stream> borrow(const std::shared_ptr<Device>& device, StreamHandle handle);
+  Stream(std::shared_ptr<Device> device, Origin origin, std::shared_ptr<const StreamHandle> handle);
+
+  Device& device() const { return *device_; }
+  bool isDefault() const { return origin_ == Origin::Default; }
+  bool foreign() const { return origin_ == Origin::Foreign; }
+  bool closed() const { return closed_.load(std::memory_order_acquire); }
+  // For showing, as the stream may close at any time. Nothing once it has.
+  std::optional<StreamHandle> handle();
+
+  // Covers all the work queued so far.
+  Ticket ticket() const { return issued_.load() + 1; }
+  // Puts an event behind the tickets taken so far. During a capture, or on an error, they wait for a later mark.
+  void mark() noexcept;
+  // Marks a foreign stream, known to be alive now, if memory was dropped on it since its last mark.
+  void catchUp() noexcept;
+  // As mark(), but says why it could not.
+  Ticket markOrThrow();
+
+  bool knownReached(Ticket ticket) const { return ticket <= completed_; }
+  // After a fatal error no work runs, so every ticket is reached.
+  bool reached(Ticket ticket);
+  std::optional<BackendError> failure();
+  // Whether the ticket is reached or has an event behind it. If not, waitUntil() and follow() return false.
+  bool canWaitFor(Ticket ticket) { return eventBehind(ticket) || knownReached(ticket); }
+  // Blocks the host.
+  bool waitUntil(Ticket ticket);
+  // Makes later work here wait for that point of `other`, without blocking the host.
+  bool follow(Stream& other, Ticket ticket);
+  // The driver may give a destroyed stream's handle to a new stream. This makes whichever stream now has the handle
+  // wait for the work marked so far.
+  void orderBehindMarks();
+  // Reaches a foreign stream's unmarked tickets by waiting for the whole device, which would ruin a capture.
+  void waitForDevice(Ticket ticket, bool evenIfCapturing);
+
+  // Live buffers that a foreign stream may still queue work on.
+  void addUser() { users_.fetch_add(1, std::memory_order_relaxed); }
+  void removeUser() { users_.fetch_sub(1, std::memory_order_relaxed); }
+  // Memory waits for this ticket, so a foreign stream must be marked when it is next known to be alive.
+  void noteUnmarked(Ticket ticket) { wanted_ = ticket; }
+  // Ends the timeline. `mayTouch` says that a foreign stream is known to be alive.
+  void close(bool mayTouch);
+
+ private:
+  using Event = std::shared_ptr<const EventHandle>;
+  struct Mark {
+    Ticket ticket;
+    Event event;
+  };
+
+  // These run under mutex_, but for eventBehind().
+  bool record();
+  void poll();
+  Event eventBehind(Ticket ticket);
+  void noteFailure(const BackendError& error);
+  bool mayBeCapturing();
+  void finishClosing() noexcept;
+
+  const std::shared_ptr<Device> device_;
+  const Origin origin_;
+  std::atomic<Ticket> issued_ = 0;
+  std::atomic<Ticket> completed_ = 0;
+  std::atomic<Ticket> wanted_ = 0;
+  std::atomic<std::int64_t> users_ = 0;
+  std::atomic<bool> closed_ = false;
+
+  std::mutex mutex_;
+  std::shared_ptr<const StreamHandle> handle_;
+  std::deque<Mark> marks_;
+  Ticket marked_ = 0;
+  bool lastSeenCapturing_ = false;
+  std::unique_ptr<CaptureWatch> captureAtClose_;
+  std::optional<BackendError> failure_;
+  unsigned opens_ = 0;
+  enum class Closing : std::uint8_t { No, Untouched, MayTouch } closing_ = Closing::No;
+  std::condition_variable hasClosed_;
+};
+
+struct Fence {
+  std::shared_ptr<Stream> stream;
+  Ticket ticket;
+};
+
+// Adds a fence, or moves the one on its stream forward.
+void keepLatest(std::vector<Fence>& fences, const Fence& fence);
+
+BackendError captureError();
+
+}  // namespace cuda_allocator

@@ -1,0 +1,51 @@
+// Buffers that native code holds by address alone. Every call is thread-safe.
+#pragma once
+
+#include <unordered_map>
+
+#include "runtime/managed_pool.h"
+
+namespace cuda_allocator {
+
+class BuffersByAddress {
+ public:
+  // As ManagedPool::allocate, and counts a failure. No bytes gives the null address, which is not kept.
+  Address allocate(const PoolPtr& pool, Bytes bytes, const std::shared_ptr<Stream>& stream, std::string_view label) {
+    if (bytes == 0) return 0;
+    Block* block = nullptr;
+    try {
+      block = pool->allocate(bytes, stream, label);
+      const std::lock_guard lock(mutex_);
+      buffers_.emplace(block->address, Buffer{pool, block});
+      return block->address;
+    } catch (const OutOfMemory&) {
+      pool->reportFailure(bytes, stream.get(), label);
+      throw;
+    } catch (...) {
+      if (block) pool->freeWithoutThrowing(block);
+      throw;
+    }
+  }
+
+  // Forgets an address. The caller frees its buffer.
+  std::optional<Buffer> remove(Address address) {
+    const std::lock_guard lock(mutex_);
+    auto found = buffers_.extract(address);
+    return found ? std::optional(std::move(found.mapped())) : std::nullopt;
+  }
+
+  // Calls `use` with the buffer, which cannot be removed meanwhile. Returns false for an unknown address.
+  template <class Use>
+  bool visit(Address address, Use use) {
+    const std::lock_guard lock(mutex_);
+    const auto found = buffers_.find(address);
+    if (found != buffers_.end()) use(found->second);
+    return found != buffers_.end();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<Address, Buffer> buffers_;
+};
+
+}  // namespace cuda_allocator

@@ -1,0 +1,105 @@
+#include "runtime/managed_pool.h"
+
+#include <thread>
+
+#include "runtime/release_feed.h"
+
+namespace cuda_allocator {
+namespace {
+
+struct KnownPools {
+  std::mutex mutex;
+  std::vector<std::weak_ptr<ManagedPool>> pools;
+};
+
+KnownPools& knownPools() {
+  static KnownPools& known = *new KnownPools();  // never destroyed: background threads outlive main
+  return known;
+}
+
+}  // namespace
+
+ManagedPool::ManagedPool(Role role, const ChosenBackend& backend, const std::shared_ptr<Device>& device,
+                         const Options& options)
+    : role(role),
+      backend(backend),
+      ordinal(device->ordinal()),
+      options(options),
+      pool_(*this, role == Role::Pinned ? device->pinnedMemory() : device,
+            role == Role::Pinned ? nullptr : Stream::defaultOf(device), settingsFor(role, options)) {}
+
+PoolPtr ManagedPool::create(Role role, const ChosenBackend& backend, const std::shared_ptr<Device>& device,
+                            const Options& options) {
+  PoolPtr pool(new ManagedPool(role, backend, device, options));
+  pool->self_ = pool;
+  const std::lock_guard lock(knownPools().mutex);
+  std::erase_if(knownPools().pools, [](const auto& known) { return known.expired(); });
+  knownPools().pools.push_back(pool);
+  return pool;
+}
+
+std::vector<PoolPtr> ManagedPool::all() {
+  std::vector<PoolPtr> pools;
+  const std::lock_guard lock(knownPools().mutex);
+  pools.reserve(knownPools().pools.size());
+  for (const auto& known : knownPools().pools) {
+    if (PoolPtr pool = known.lock()) pools.push_back(std::move(pool));
+  }
+  return pools;
+}
+
+std::vector<PoolPtr> ManagedPool::othersOnDevice() const {
+  std::vector<PoolPtr> pools = all();
+  std::erase_if(pools, [&](const PoolPtr& other) { return other.get() == this || !sharesMemoryWith(*other); });
+  return pools;
+}
+
+void ManagedPool::reportFailure(Bytes bytes, const Stream* stream, std::string_view label) {
+  pool_.countOutOfMemory();
+  if (recorded()) Recorder::instance().failed({bytes, ordinal, stream, label});
+}
+
+void ManagedPool::freeWithoutThrowing(Block* block, FreeCause cause) noexcept {
+  for (int attempt = 0; attempt < 3; attempt++) {
+    try {
+      return free(block, cause);
+    } catch (const std::bad_alloc&) {
+      std::this_thread::yield();
+    }
+  }
+}
+
+void ManagedPool::recordLiveBuffers() {
+  if (!recorded()) return;
+  for (const BlockView& block : blocks()) {
+    if (block.state == BlockState::Live)
+      Recorder::instance().allocated(block.address, {block.requested, ordinal, nullptr, ""});
+  }
+}
+
+void ManagedPool::released(Bytes size) noexcept {
+  ReleaseFeed::publish({backend.kind, ordinal, role == Role::Pinned}, size);
+}
+
+// The pool with the most idle memory gives first, as it is the least likely to miss it.
+Reclaimed ManagedPool::reclaimFromOtherPools(Bytes wanted) {
+  std::multimap<Bytes, PoolPtr, std::greater<>> byIdleBytes;
+  for (const PoolPtr& other : othersOnDevice()) {
+    if (const Bytes idle = other->counters().releasableBytes; idle > 0) byIdleBytes.emplace(idle, other);
+  }
+  Reclaimed total;
+  for (auto next = byIdleBytes.begin(); next != byIdleBytes.end() && total.bytes < wanted; ++next) {
+    const Reclaimed part = next->second->pool_.reclaim(wanted - total.bytes);
+    total.bytes += part.bytes;
+    for (const Fence& fence : part.fences) keepLatest(total.fences, fence);
+  }
+  return total;
+}
+
+Bytes ManagedPool::releasableInOtherPools() {
+  Bytes idle = 0;
+  for (const PoolPtr& other : othersOnDevice()) idle += other->counters().releasableBytes;
+  return idle;
+}
+
+}  // namespace cuda_allocator

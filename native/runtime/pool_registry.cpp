@@ -1,0 +1,178 @@
+#include "runtime/pool_registry.h"
+
+#include "runtime/configuration.h"
+#include "runtime/errors.h"
+
+namespace cuda_allocator {
+namespace {
+
+using Role = ManagedPool::Role;
+
+Configuration& configuration() { return Configuration::instance(); }
+
+Options configuredFor(const ManagedPool& pool) {
+  return configuration().optionsFor(pool.role == Role::Default ? std::optional(pool.ordinal) : std::nullopt);
+}
+
+bool needsOtherBackend(const ManagedPool& pool, const Options& options) {
+  return chooseBackend(options.backendChoice()).kind != pool.backend.kind;
+}
+
+void checkChange(ManagedPool& pool, const Options& options) {
+  const bool backendChanges = needsOtherBackend(pool, options);
+  const bool modeChanges =
+      pool.role != Role::Pinned && options.forDevice().virtualMemory != pool.settings().virtualMemory;
+  const Counters count = pool.counters();
+  if ((backendChanges || modeChanges) && (count.reservedBytes > 0 || count.liveBuffers > 0)) {
+    throw InvalidState(std::string(backendChanges ? "backend" : "virtualMemory") +
+                       " cannot change while memory is reserved. Free every buffer and call emptyCache() first.");
+  }
+}
+
+PoolPtr createPinnedPool(const ChosenBackend& backend) {
+  return ManagedPool::create(Role::Pinned, backend, openAnyDevice(backend), configuration().optionsFor({}));
+}
+
+void closeAndEmpty(ManagedPool& pool) {
+  pool.close();
+  pool.emptyCache();
+}
+
+}  // namespace
+
+PoolRegistry& PoolRegistry::instance() {
+  static PoolRegistry& registry = *new PoolRegistry();  // never destroyed: no driver call may follow the end of main
+  return registry;
+}
+
+PoolPtr PoolRegistry::find(const Key& key) {
+  const std::lock_guard lock(mutex_);
+  const auto found = shared_.find(key);
+  return found == shared_.end() ? nullptr : found->second;
+}
+
+void PoolRegistry::forget(const PoolPtr& pool) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(shared_, [&](const auto& entry) { return entry.second == pool; });
+}
+
+template <class Create>
+PoolPtr PoolRegistry::findOrCreate(const Key& key, Create create) {
+  for (;;) {
+    if (PoolPtr pool = find(key)) {
+      if (!pool->closed()) return pool;
+      forget(pool);
+    }
+    const std::uint64_t version = configuration().version();
+    const PoolPtr created = create();
+    // It is dropped if another thread has added one, or has changed the options and so would not find this one.
+    const std::lock_guard lock(mutex_);
+    if (version == configuration().version()) shared_.emplace(key, created);
+  }
+}
+
+PoolPtr PoolRegistry::defaultPool(int device) {
+  return findOrCreate({Role::Default, device}, [&] {
+    const Options options = configuration().optionsFor(device);
+    const ChosenBackend chosen = chooseBackend(options.backendChoice());
+    return ManagedPool::create(Role::Default, chosen, openDevice(chosen, device), options);
+  });
+}
+
+PoolPtr PoolRegistry::pinnedPool(const ChosenBackend& backend) {
+  return findOrCreate({Role::Pinned, static_cast<int>(backend.kind)}, [&] { return createPinnedPool(backend); });
+}
+
+PoolPtr PoolRegistry::peekPinnedPool() {
+  const ChosenBackend backend = configuration().backend();
+  const PoolPtr pool = find({Role::Pinned, static_cast<int>(backend.kind)});
+  return pool ? pool : createPinnedPool(backend);
+}
+
+std::vector<PoolPtr> PoolRegistry::sharedPools() {
+  std::vector<PoolPtr> pools;
+  const std::lock_guard lock(mutex_);
+  pools.reserve(shared_.size());
+  for (const auto& [key, pool] : shared_) pools.push_back(pool);
+  return pools;
+}
+
+void PoolRegistry::configure(const Options& changes, std::optional<int> device) {
+  if (device || changes.backend) {
+    const ChosenBackend chosen = chooseBackend(changes.over(configuration().optionsFor(device)).backendChoice());
+    if (device) openDevice(chosen, *device);
+  }
+  const auto affects = [&](const ManagedPool& pool) {
+    return pool.role == Role::Pinned || !device || *device == pool.ordinal;
+  };
+  for (const PoolPtr& pool : sharedPools()) {
+    const Options now = configuredFor(*pool);
+    // A pinned pool of the backend that is not in use serves private pools, and is left as it is.
+    const bool checked =
+        pool->role == Role::Pinned ? !device && changes.backend && !needsOtherBackend(*pool, now) : affects(*pool);
+    if (checked) checkChange(*pool, changes.over(now));
+  }
+  configuration().change(changes, device);
+  for (const PoolPtr& pool : sharedPools()) {
+    if (affects(*pool)) applyConfiguration(pool);
+  }
+}
+
+// Two threads may configure at once. Each repeats until it has applied the latest options, so those win.
+void PoolRegistry::applyConfiguration(const PoolPtr& pool) {
+  for (std::uint64_t applied = 0; applied != configuration().version();) {
+    applied = configuration().version();
+    const Options options = configuredFor(*pool);
+    if (pool->role == Role::Default && needsOtherBackend(*pool, options)) {
+      forget(pool);
+      return closeAndEmpty(*pool);
+    }
+    pool->configure(options);
+  }
+}
+
+Bytes PoolRegistry::emptyCache() {
+  Bytes released = 0;
+  for (const PoolPtr& pool : sharedPools()) released += pool->emptyCache();
+  return released;
+}
+
+Bytes PoolRegistry::shutdown() {
+  const std::vector<PoolPtr> pools = ManagedPool::all();
+  for (const PoolPtr& pool : sharedPools()) {
+    if (pool->closeIfUnused()) forget(pool);
+  }
+  Bytes live = 0;
+  std::exception_ptr failure;  // one device's error must not keep the others' memory
+  for (const PoolPtr& pool : pools) {
+    try {
+      if (pool->role != Role::Private || pool->closed()) pool->emptyCache(Pool::Waiting::DeviceAlways);
+    } catch (const BackendError&) {
+      failure = std::current_exception();
+    }
+    live += pool->counters().requestedBytes;
+  }
+  if (failure) std::rethrow_exception(failure);
+  return live;
+}
+
+PoolPtr createPrivatePool(const Options& options, int device) {
+  const Options merged = options.over(configuration().inheritedByPrivatePool(device));
+  const ChosenBackend chosen = chooseBackend(merged.backendChoice());
+  return ManagedPool::create(Role::Private, chosen, openDevice(chosen, device), merged);
+}
+
+PoolPtr reconfigurePrivatePool(const PoolPtr& pool, const Options& changes) {
+  const Options merged = changes.over(pool->options);
+  checkChange(*pool, merged);
+  if (needsOtherBackend(*pool, merged)) {
+    PoolPtr replacement = createPrivatePool(merged, pool->ordinal);
+    closeAndEmpty(*pool);
+    return replacement;
+  }
+  pool->configure(merged);
+  pool->options = merged;
+  return pool;
+}
+
+}  // namespace cuda_allocator

@@ -1,0 +1,46 @@
+// Buffers between one thread's transfer() and another's claim().
+#pragma once
+
+#include <random>
+
+#include "runtime/managed_pool.h"
+
+namespace cuda_allocator {
+
+class Transfers {
+ public:
+  static Transfers& instance() {
+    static Transfers& transfers = *new Transfers();  // never destroyed: no driver call may follow the end of main
+    return transfers;
+  }
+
+  // Returns the token that claims the buffer.
+  std::uint64_t offer(const Buffer& buffer) {
+    const std::lock_guard lock(mutex_);
+    unclaimed_.emplace(++lastToken_, buffer);
+    return lastToken_;
+  }
+
+  std::optional<Buffer> claim(std::uint64_t token) {
+    const std::lock_guard lock(mutex_);
+    auto found = unclaimed_.extract(token);
+    return found ? std::optional(std::move(found.mapped())) : std::nullopt;
+  }
+
+  void freeUnclaimed() {
+    std::unique_lock lock(mutex_);
+    const std::map<std::uint64_t, Buffer> unclaimed = std::exchange(unclaimed_, {});
+    lock.unlock();
+    for (const auto& [token, buffer] : unclaimed) buffer.pool->freeWithoutThrowing(buffer.block);
+  }
+
+ private:
+  Transfers() = default;
+
+  std::mutex mutex_;
+  std::map<std::uint64_t, Buffer> unclaimed_;
+  // A token from another process, or a guess, should match nothing.
+  std::uint64_t lastToken_ = std::uint64_t{std::random_device()()} << 20;
+};
+
+}  // namespace cuda_allocator
