@@ -49,7 +49,8 @@ void Growth::claimSpan() {
       for (Block* block = span_.first; block->end() < span_.end;)
         block = layout.claim(block->after, block->end(), std::min(span_.end, block->after->end()));
     } else {
-      rangeSize = policy::rangeSize(request_.size(), state->ranges.bytes(), state->accounts.count.limitBytes, page_);
+      rangeSize = policy::rangeSize(request_.size(), state->accounts.count.reservedBytes,
+                                    state->accounts.count.limitBytes, page_);
     }
   }
   if (rangeSize > 0) addRange(rangeSize);

@@ -17,11 +17,6 @@ class Ranges {
     const auto next = sizes_.upper_bound(address);
     return next != sizes_.begin() && address - std::prev(next)->first < std::prev(next)->second;
   }
-  Bytes bytes() const {
-    Bytes total = 0;
-    for (const auto& [address, size] : sizes_) total += size;
-    return total;
-  }
 
  private:
   std::map<Address, Bytes> sizes_;

@@ -43,9 +43,12 @@ Bytes segmentSize(SizeClass sizeClass, Bytes size, Bytes multiple, const Situati
   return size < shared / 2 && shared <= std::min(situation.room, situation.maxCached) ? shared : exact;
 }
 
-// Moves leave holes behind, so a range is larger than the memory it will hold.
-Bytes rangeSize(Bytes size, Bytes /*reserved*/, Bytes limit, Bytes page) {
-  return roundUp(std::max(size, 2 * limit), page);
+// Addresses are finite, and shared with the host, so a pool takes them in step with its use. The steps are large, as
+// blocks cannot merge across ranges. Moves leave holes behind, so in the end a range is larger than the pool's limit.
+Bytes rangeSize(Bytes size, Bytes reserved, Bytes limit, Bytes page) {
+  constexpr Bytes kStep = 64;
+  const Bytes inUse = std::min(roundUp(size, page) + reserved, limit);
+  return roundUp(std::max(size, std::min(2 * limit, kStep * inUse)), page);
 }
 
 Span findSpan(const Layout& layout, const Lane& lane, SizeClass sizeClass, Bytes size, Bytes page) {

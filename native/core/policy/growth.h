@@ -8,7 +8,7 @@ namespace cuda_allocator::policy {
 
 Bytes segmentSize(SizeClass sizeClass, Bytes size, Bytes multiple, const Situation& situation);
 
-// For a request of `size` that fits in none of the ranges so far, which span `reserved` addresses.
+// For a request of `size` that fits in none of the ranges so far, in a pool that has `reserved` bytes of memory.
 Bytes rangeSize(Bytes size, Bytes reserved, Bytes limit, Bytes page);
 
 // A run of free blocks and holes that would hold a request once its holes were mapped.
