@@ -19,6 +19,7 @@ const ROUNDS = 5;
 const OURS = [join(ROOT, 'out', 'peer_ours'), 'ours'];
 const TORCH = [join(CACHE, 'bin', 'peer_torch'), 'torch-expandable'];
 const JAVASCRIPT = [process.execPath, '--expose-gc', join(__dirname, 'peers', 'javascript.js')];
+const SCALING = [process.execPath, join(__dirname, 'peers', 'scaling.js')];
 const PEERS = {
   ours: OURS,
   'PyTorch expandable': TORCH,
@@ -130,6 +131,12 @@ function measureOurs() {
       'a miss among 200,000 blocks, over one among 200',
       (typical(OURS, 'miss', '100000') / typical(OURS, 'miss', '100')).toFixed(2),
     ],
+    ...[
+      ['a miss among 10,000 lanes, over one among 100', 'lanes'],
+      ['a miss behind 7,000 pending blocks, over one behind 70', 'pending'],
+      ['stats() with 200,000 free blocks, over 2,000', 'stats'],
+    ].map(([title, measure]) => [title, typical(SCALING, measure).toFixed(2)]),
+    ['99.9th percentile of a pair with two threads on one pool, ns', typical(OURS, 'tail').toFixed(0)],
     ['resident bytes for each of a million live buffers', typical(JAVASCRIPT, 'million').toFixed(0)],
     ['pairs a second from two workers, over one', typical(JAVASCRIPT, 'workers').toFixed(2)],
     ['ms to import the package', typical(JAVASCRIPT, 'import').toFixed(1)],

@@ -19,16 +19,36 @@ inline void expect(bool holds, const char* what) {
   std::abort();
 }
 
+// Streams that every thread allocates on, and that any of them may close at any time.
+class SharedStreams {
+ public:
+  static constexpr std::size_t kCount = 2;
+
+  std::shared_ptr<Stream> exchange(std::size_t index, std::shared_ptr<Stream> next) {
+    const std::lock_guard lock(mutex_);
+    return std::exchange(streams_[index], std::move(next));
+  }
+  std::shared_ptr<Stream> at(std::size_t index) {
+    const std::lock_guard lock(mutex_);
+    return streams_[index];
+  }
+
+ private:
+  std::mutex mutex_;
+  std::array<std::shared_ptr<Stream>, kCount> streams_;
+};
+
 class Exerciser {
  public:
   // Returns a number below its argument.
   using Choose = std::function<std::uint64_t(std::uint64_t)>;
 
-  Exerciser(PoolPtr pool, Choose choose, std::uint64_t firstStamp)
-      : pool_(std::move(pool)), choose_(std::move(choose)), nextStamp_(firstStamp) {}
+  Exerciser(PoolPtr pool, Choose choose, std::uint64_t firstStamp, SharedStreams* shared = nullptr)
+      : pool_(std::move(pool)), choose_(std::move(choose)), nextStamp_(firstStamp), shared_(shared) {}
 
   // If it throws, this object is still in step with the pool.
   void step() {
+    if (shared_ && choose_(3) == 0) return choose_(2) == 0 ? replaceSharedStream() : fillRepeatedlyOnSharedStream();
     const std::uint64_t choice = choose_(100);
     if (choice < 40) return allocate();
     if (choice < 76) return freeOne();
@@ -175,6 +195,26 @@ class Exerciser {
     if (old && choose_(2) == 0) old->close(true);
   }
 
+  void replaceSharedStream() {
+    const std::shared_ptr<Stream> next = Stream::create(openDevice(pool_->backend, pool_->ordinal));
+    if (const auto old = shared_->exchange(choose_(SharedStreams::kCount), next)) old->close(true);
+  }
+
+  // The fills must land in order even if the stream closes between them, or during one.
+  void fillRepeatedlyOnSharedStream() {
+    Buffer buffer{pool_};
+    try {
+      buffer.block = pool_->allocate(16, shared_->at(choose_(SharedStreams::kCount)));
+    } catch (const OutOfMemory&) {
+      return;
+    }
+    for (std::uint8_t value = 1; value <= 8; value++) copies::fill(buffer, value);
+    std::uint8_t found = 0;
+    copies::read(buffer, 0, {&found, 1});
+    expect(found == 8, "the last fill to win");
+    pool_->free(buffer.block);
+  }
+
   void reconfigure() {
     const auto sizeOrOff = [&] { return choose_(2) == 0 ? kUnlimited : (2 + choose_(62)) * kMiB; };
     Settings settings = pool_->settings();
@@ -189,6 +229,7 @@ class Exerciser {
   PoolPtr pool_;
   Choose choose_;
   std::uint64_t nextStamp_;
+  SharedStreams* shared_;
   std::vector<Held> held_;
   std::array<std::shared_ptr<Stream>, 4> streams_;  // the first stays null: the default stream; the last is borrowed
   std::uint64_t theirStream_ = 0;

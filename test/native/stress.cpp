@@ -1,5 +1,5 @@
-// Eight threads allocate, free, reconfigure, trim and read stats on one pool, while the simulated GPU's work is delayed
-// at random. Usage: stress STEPS SEED
+// Eight threads allocate, free, reconfigure, trim and read stats on one pool, and close each other's streams, while
+// the simulated GPU's work is delayed at random. Usage: stress STEPS SEED
 #include <random>
 
 #include "leftovers.h"
@@ -13,11 +13,12 @@ int main(int argc, char** argv) {
   simConfigure("randomDelayMicros", 40);
   for (const bool virtualMemory : {true, false}) {
     PoolPtr pool = makePool(virtualMemory);
+    std::optional<SharedStreams> shared(std::in_place);
     std::vector<std::thread> threads;
     for (std::uint64_t thread = 1; thread <= 8; thread++) {
       threads.emplace_back([&, thread] {
         std::mt19937_64 random((seed * 100) + thread);
-        Exerciser user(pool, [&](std::uint64_t bound) { return random() % bound; }, thread << 40);
+        Exerciser user(pool, [&](std::uint64_t bound) { return random() % bound; }, thread << 40, &*shared);
         for (unsigned long step = 0; step < steps; step++) {
           user.step();
           if (step % 16 == 0) pool->validate();
@@ -26,6 +27,7 @@ int main(int argc, char** argv) {
       });
     }
     for (std::thread& thread : threads) thread.join();
+    shared.reset();
     const Stats stats = pool->stats();
     expect(stats.allocs > steps && stats.retries > 0, "the run to have reached memory pressure");
     closeAndExpectNothingLeft(std::move(pool));

@@ -1,11 +1,13 @@
 // Measures one allocator (peer.h) and prints JSON. Every experiment runs in a fresh fork.
-//   CONFIG memory TRACE | CONFIG warm TRACE | CONFIG hot | CONFIG churn
+//   CONFIG memory TRACE | CONFIG warm TRACE | CONFIG hot | CONFIG churn | CONFIG miss HOLES | CONFIG tail
 // A trace is the array of Event that scripts/peers/traces.js writes.
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <cmath>
 #include <fstream>
 #include <iostream>
@@ -203,15 +205,37 @@ double missAmong(std::size_t holes) {
   return (cpuNanoseconds() - before) / 200;
 }
 
+// The 99.9th percentile of an alloc and free's wall-clock time, while a second thread does nothing but the same.
+double tailWithTwoThreads() {
+  using Clock = std::chrono::steady_clock;
+  std::atomic<bool> done = false;
+  std::thread other([&] {
+    while (!done) peer::free(peer::alloc(1024));
+  });
+  std::vector<Clock::duration> times(2000000);
+  for (Clock::duration& time : times) {
+    const Clock::time_point before = Clock::now();
+    peer::free(peer::alloc(1024));
+    time = Clock::now() - before;
+  }
+  done = true;
+  other.join();
+  const auto tail = times.end() - static_cast<std::ptrdiff_t>(times.size() / 1000);
+  std::nth_element(times.begin(), tail, times.end());
+  return std::chrono::duration<double, std::nano>(*tail).count();
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   const std::vector<std::string> words(argv + 1, argv + argc);
   if (words.size() < 2)
-    die("usage: CONFIG memory TRACE | CONFIG warm TRACE | CONFIG hot | CONFIG churn | CONFIG miss HOLES");
+    die("usage: CONFIG memory TRACE | CONFIG warm TRACE | CONFIG hot | CONFIG churn | CONFIG miss HOLES | CONFIG tail");
   config = words[0];
   if (words[1] == "hot" || words[1] == "churn") {
     std::cout << inFreshProcess(kAmple, words[1] == "hot" ? hotPair : churn) << '\n';
+  } else if (words[1] == "tail") {
+    std::cout << inFreshProcess(kAmple, tailWithTwoThreads) << '\n';
   } else if (words[1] == "miss") {
     std::cout << inFreshProcess(kAmple, [&] { return missAmong(std::stoul(words.at(2))); }) << '\n';
   } else if (Trace trace(words.at(2)); words[1] == "warm") {

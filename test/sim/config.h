@@ -24,6 +24,7 @@ struct Config {
   double otherProcessBytes = 0;
   double pinnedCapacity = 1024 * kGiB;
   double copyMicros = 0;
+  double memoryCallMicros = 0;  // host time for each call that gets, fills or gives back memory
   double randomDelayMicros = 0;
   double seed = 1;
   double nvmlInitError = 0;

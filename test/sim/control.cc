@@ -77,6 +77,11 @@ uint64_t simHandleOperations() {
   return ledger().handleOperations;
 }
 
+uint64_t simAddressBytes() {
+  const auto lock = lockDriver();
+  return memory().reservedBytes;
+}
+
 uint64_t simHostWaits() {
   const auto lock = lockDriver();
   return ledger().hostWaits[thisThread().id];

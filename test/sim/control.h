@@ -33,7 +33,8 @@ uint64_t simCalls(const char* name);
 const char* simCalledName(size_t index);  // null past the last
 uint64_t simTotalCalls(void);
 uint64_t simHandleOperations(void);
-uint64_t simHostWaits(void);  // the calling thread's
+uint64_t simAddressBytes(void);  // reserved now, by the whole process
+uint64_t simHostWaits(void);     // the calling thread's
 void simStartLog(void);
 int simLogEntry(size_t index, SimLogEntry* entry);  // 0 past the last
 int simThreadId(void);

@@ -1,5 +1,7 @@
 #include "driver.h"
 
+#include <thread>
+
 namespace sim {
 namespace {
 
@@ -15,6 +17,11 @@ int faultedDevice() {
     if (usageOf(device).contextRefs > 0) return device;
   }
   return 0;
+}
+
+bool actsOnMemory(std::string_view name) {
+  return name == "cuMemAlloc_v2" || name == "cuMemFree_v2" || name == "cuMemCreate" || name == "cuMemMap" ||
+         name == "cuMemSetAccess" || name == "cuMemUnmap" || name == "cuMemRelease" || name == "cuMemsetD8Async";
 }
 
 CUresult injectedFault(const char* name) {
@@ -82,7 +89,13 @@ void countHandleOperations(uint64_t count) {
 }
 
 CUresult runCall(const char* name, unsigned traits, const std::function<CUresult()>& body) {
-  const auto lock = lockDriver();
+  auto lock = lockDriver();
+  if (config().memoryCallMicros > 0 && actsOnMemory(name)) {
+    const Clock::duration delay = fromMicros(config().memoryCallMicros);
+    lock.unlock();
+    std::this_thread::sleep_for(delay);
+    lock = lockDriver();
+  }
   currentCall = name;
   require(!exited, "call after the driver's exit handler");
   require(initialized || (traits & kBeforeInit), "call before cuInit");

@@ -19,6 +19,7 @@ const native = Object.fromEntries(
     CalledName: ['str', 'size_t'],
     TotalCalls: ['uint64'],
     HandleOperations: ['uint64'],
+    AddressBytes: ['uint64'],
     HostWaits: ['uint64'],
     StartLog: ['void'],
     LogEntry: ['int', 'size_t', koffi.out(koffi.pointer(LogEntry))],
@@ -111,6 +112,7 @@ module.exports = {
   },
   totalCalls: () => Number(native.TotalCalls()),
   handleOperations: () => Number(native.HandleOperations()),
+  addressBytes: () => Number(native.AddressBytes()),
   hostWaits: () => Number(native.HostWaits()),
   startLog: () => native.StartLog(),
   log() {

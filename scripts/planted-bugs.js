@@ -1,0 +1,84 @@
+// The bugs that plant-bugs.js plants. Each names a statement and not a file, so code can move and be reformatted.
+const { readdirSync, readFileSync } = require('node:fs');
+const { join } = require('node:path');
+
+/** @type {[name: string, right: string, wrong: string, caughtBy: string][]} `caughtBy` is only tried first. */
+const TABLE = [
+  ['skip an event wait', 'device_->streamWaitEvent(waiter.handle(), *event);', '', 'test/streams'],
+  ['skip a context push', 'run(api_.cuMemFree_v2,', 'cu::call(api_.cuMemFree_v2,', 'test/conformance'],
+  [
+    'skip set-access after a move',
+    'VirtualSource(request_.memory).map(next_->address, piece.size, piece.handle->id, mapped);',
+    'if (piece.source) request_.memory.map(next_->address, piece.size, piece.handle->id), mapped = true; else $&',
+    'test/pools/virtual-memory',
+  ],
+  [
+    'skip the rollback of a failed map',
+    'if (piece.source) state->layout.makeFree(request_.lane, piece.source);',
+    '',
+    'test/driver/faults',
+  ],
+  ['skip a merge', '= after && after->isFreeIn(lane.id);', '= false;', 'test/pools/properties'],
+  [
+    'unmap a moved handle under running work',
+    'piece.unmapSource.emplace(fencesOf(request_.lane));',
+    'piece.unmapSource.emplace();',
+    'test/streams',
+  ],
+  ['ignore a second stream', 'if (block.uses || ', 'if (', 'test/streams/reuse'],
+  [
+    'reuse pinned memory during its copy',
+    'addUse(pinned.block, open.stream, ticket)',
+    'addUse(pinned.block, open.stream, 1)',
+    'test/buffers',
+  ],
+  ['leak a handle', 'ignoringFatal([&] { memory_.releaseHandle(handle, size); });', '', 'test/lifetime/shutdown'],
+  [
+    'return from a write before it lands',
+    'cu::call(api_.cuStreamSynchronize, toCudaStream(kDefaultStream));',
+    '',
+    'test/streams',
+  ],
+  ['leave the capture mode alone', 'mode_ = kCaptureModeRelaxed', 'mode_ = 0', 'test/streams/capture'],
+  ["trust a dead stream's handle", 'stream->orderBehindMarks();', '', 'test/integrations/c-api'],
+  ['call the driver during exit', 'std::atexit(stopCalling);', 'if (false) stopCalling();', 'test/lifetime/shutdown'],
+  [
+    'release a handle that is still mapped elsewhere',
+    'entry.handle->references > 1',
+    'false',
+    'test/pools/virtual-memory',
+  ],
+  [
+    'close a stream under an operation',
+    'if (opens_ == 0) finishClosing();',
+    'finishClosing();',
+    'test/streams/closing',
+  ],
+  [
+    'wait for the device during a capture',
+    'return captureAtClose_ != nullptr;',
+    'return false;',
+    'test/streams/closing',
+  ],
+];
+
+const BUGS = TABLE.map(([name, right, wrong, caughtBy]) => ({ name, right, wrong, caughtBy }));
+
+/**
+ * Finds the one place in a checkout's C++ that has this code, however it is spaced.
+ * @type {(root: string, code: string) => { path: string, source: string, pattern: RegExp }}
+ */
+function locate(root, code) {
+  const pattern = new RegExp(code.replace(/[.*+?^${}()|[\]\\]/g, '\\$&').replace(/ +/g, '\\s+'), 'g');
+  const places = readdirSync(join(root, 'native'), { recursive: true, encoding: 'utf8' })
+    .filter((name) => /\.(cpp|h)$/.test(name))
+    .flatMap((name) => {
+      const path = join(root, 'native', name);
+      const source = readFileSync(path, 'utf8');
+      return Array.from(source.matchAll(pattern), () => ({ path, source, pattern }));
+    });
+  if (places.length !== 1) throw new Error(`Expected native/ to have '${code}' once, found it ${places.length} times`);
+  return places[0];
+}
+
+module.exports = { BUGS, locate };
