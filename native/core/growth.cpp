@@ -1,8 +1,7 @@
-// What both kinds of growth share, and growth by a segment. Growth in a range is in growth_range.cpp.
+// What growth_segment.cpp and growth_range.cpp share.
 #include "core/growth.h"
 
 #include "core/eviction.h"
-#include "core/memory/sources.h"
 
 namespace cuda_allocator {
 
@@ -70,46 +69,6 @@ Block* Growth::growRangeOrFallBack() {
   releaser_.run(Pending::Fate::Empty, 1);
   nextPiece_ = 0;
   return growSegment();
-}
-
-Block* Growth::growSegment() {
-  // Host memory comes first, so that nothing can fail once the driver has said yes.
-  Backings::Prepared backing;
-  Block* block = nullptr;
-  Block* spare = nullptr;
-  {
-    const auto state = state_.lock();
-    if (nextPiece_ == 0) {
-      policy::Situation now = situation(*state);
-      if (effort_ == Effort::Regardless) now.room = 0;  // ask for no more than is needed
-      missing_ = nextPiece_ =
-          policy::segmentSize(request_.sizeClass, request_.size(), state->traits.segmentMultiple, now);
-    }
-    if (roomLacking(*state) > 0) return nullptr;
-    backing = state->backings.prepare(nextPiece_, nullptr);
-    state->layout.nodes.ensure(2);
-    spare = state->layout.addRegion(0, 0, SizeClass::Empty);
-    block = state->layout.addRegion(0, 0, SizeClass::Empty);
-    state->accounts.askedOfDriver += nextPiece_;
-  }
-  Address address = 0;
-  try {
-    address = SegmentSource(request_.memory).allocate(nextPiece_);
-  } catch (...) {
-    const auto state = state_.lock();
-    state->accounts.askedOfDriver -= nextPiece_;
-    state->layout.nodes.push(spare);
-    state->layout.nodes.push(block);
-    throw;
-  }
-  const auto state = state_.lock();
-  state->accounts.askedOfDriver -= nextPiece_;
-  state->accounts.reserved(nextPiece_);
-  state->accounts.count.cacheMisses++;
-  state->backings.add(std::move(backing), address);
-  state->layout.nodes.push(spare);
-  state->layout.nodes.push(block);
-  return finish(*state, state->layout.addRegion(address, nextPiece_, request_.sizeClass));
 }
 
 // Makes the front of a claimed block live, and caches the rest. Needs one spare node.
