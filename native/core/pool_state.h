@@ -28,7 +28,8 @@ struct PoolState {
   CUDA_ALLOCATOR_INLINE Block* makeLive(Lane& lane, Block* block, Bytes bytes) noexcept {
     block->state = BlockState::Live;
     block->lane = lane.id;
-    block->live = {bytes, bytes == 0 ? 0 : backings.hold(*block)};
+    block->live = {static_cast<std::uint32_t>(bytes), static_cast<std::uint16_t>(bytes >> 32),
+                   static_cast<std::uint16_t>(bytes == 0 ? 0 : backings.hold(*block))};
     block->uses = nullptr;
     lane.liveBlocks++;
     if (lane.id != kDefaultLane && lane.stream->foreign()) lane.stream->addUser();

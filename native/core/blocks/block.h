@@ -46,9 +46,11 @@ struct Block {
   Block* after;
   union {
     Block* previousFree;
+    // Not bit-fields: the holder reads the request while other threads change `uncountedAt`.
     struct {
-      Bytes requested : 48;
-      Bytes uncountedAt : 16;  // for Backings
+      std::uint32_t requestedLow;
+      std::uint16_t requestedHigh;
+      std::uint16_t uncountedAt;  // for Backings
     } live;
   };
   union {
@@ -56,7 +58,7 @@ struct Block {
     OtherUses* uses;  // while live: work on other streams that touches it, or null
   };
 
-  Bytes requested() const { return live.requested; }
+  Bytes requested() const { return (Bytes{live.requestedHigh} << 32) | live.requestedLow; }
   Address end() const { return address + size; }
   bool isFreeIn(LaneId id) const { return state == BlockState::Free && lane == id; }
 };
