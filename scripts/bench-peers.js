@@ -1,5 +1,5 @@
-// Ours, PyTorch's and CUB's real allocators side by side, without a GPU.
-//   npm run bench:peers -- [FOLDER | TRACE]... [--memory-only] [--chart FILE.svg]
+// Ours, PyTorch's and CUB's real allocators side by side, without a GPU. --ours-only gives our memory figures alone.
+//   npm run bench:peers -- [FOLDER | TRACE]... [--memory-only | --ours-only] [--chart FILE.svg]
 const { execFileSync } = require('node:child_process');
 const { mkdtempSync, rmSync, writeFileSync } = require('node:fs');
 const { cpus, tmpdir } = require('node:os');
@@ -7,19 +7,21 @@ const { join } = require('node:path');
 const { parseArgs } = require('node:util');
 const { formatTable } = require('../dist/cli/table.js');
 const { drawChart } = require('./peers/chart.js');
+const { formatMemory, formatSurvivors, geometricMean } = require('./peers/memory.js');
 const { findTraces, flatten } = require('./peers/traces.js');
 
 /** @typedef {{ name: string, path: string }} Trace */
-/** @typedef {{ smallestDevice: number, reserved: number, ampleOperations: number, tightOperations: number | null, callsAfterFive: number | null }} Memory */
 
 const ROOT = join(__dirname, '..');
 const CACHE = process.env.PEERS_CACHE ?? join(ROOT, '.cache', 'peers');
+const SURVIVORS = join(ROOT, 'workloads', 'survivors');
 const ROUNDS = 5;
 
 const OURS = [join(ROOT, 'out', 'peer_ours'), 'ours'];
 const TORCH = [join(CACHE, 'bin', 'peer_torch'), 'torch-expandable'];
 const JAVASCRIPT = [process.execPath, '--expose-gc', join(__dirname, 'peers', 'javascript.js')];
 const SCALING = [process.execPath, join(__dirname, 'peers', 'scaling.js')];
+/** @type {Record<string, string[]>} */
 const PEERS = {
   ours: OURS,
   'PyTorch expandable': TORCH,
@@ -39,50 +41,11 @@ Object.assign(environment, { LD_LIBRARY_PATH: join(ROOT, 'out', 'sim'), SIM_CAPA
 const run = ([file, ...first], ...words) =>
   JSON.parse(execFileSync(file, [...first, ...words], { env: environment, encoding: 'utf8' }));
 /** @type {(values: number[]) => number} */
-const sum = (values) => values.reduce((total, value) => total + value, 0);
-/** @type {(values: number[]) => number} */
-const geometricMean = (values) => Math.exp(sum(values.map(Math.log)) / values.length);
-/** @type {(values: number[]) => number} */
 const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
-/** @type {(value: number | null) => string} */
-const count = (value) => value?.toLocaleString('en-US') ?? '-';
 
-/**
- * @param {Trace[]} traces
- * @returns {Record<string, Memory[]>}
- */
-function compareMemory(traces) {
-  /** @type {[string, Memory[]][]} */
-  const results = Object.entries(PEERS).map(([peer, command]) => [
-    peer,
-    traces.map(({ path }) => run(command, 'memory', path)),
-  ]);
-  /** @type {(title: string, field: keyof Memory, format: (value: any) => string, total: (values: any[]) => string) => void} */
-  const print = (title, field, format, total) => {
-    const columns = results.map(([, rows]) => rows.map((row) => row[field]));
-    const body = traces.map(({ name }, trace) => [name, ...columns.map((column) => format(column[trace]))]);
-    console.log(
-      `\n${title}\n${formatTable([['', ...Object.keys(PEERS)], ...body, ['all', ...columns.map(total)]], 1)}`,
-    );
-  };
-  const ratio = (/** @type {number} */ value) => value.toFixed(4);
-  const meanRatio = (/** @type {number[]} */ values) => ratio(geometricMean(values));
-  const totalOrFailures = (/** @type {number[]} */ values) => {
-    const failures = values.filter((value) => value === null).length;
-    return failures > 0 ? `${failures} fail` : count(sum(values));
-  };
-  print('Smallest device that completes, over peak live (all: geometric mean)', 'smallestDevice', ratio, meanRatio);
-  print('Peak reserved over peak live, 1 TiB device (all: geometric mean)', 'reserved', ratio, meanRatio);
-  print('Handle operations, 1 TiB device', 'ampleOperations', count, totalOrFailures);
-  print('Handle operations, device at 1.10 x peak live (-: fails)', 'tightOperations', count, totalOrFailures);
-  print(
-    'Driver calls after the fifth iteration (ours: of any kind; peers: handle operations)',
-    'callsAfterFive',
-    count,
-    () => '',
-  );
-  return Object.fromEntries(results);
-}
+/** @type {(peers: string[], experiment: string, traces: Trace[]) => import('./peers/memory.js').Results} */
+const measureEach = (peers, experiment, traces) =>
+  Object.fromEntries(peers.map((peer) => [peer, traces.map(({ path }) => run(PEERS[peer], experiment, path))]));
 
 /**
  * A shared machine's speed drifts, so the sides take turns and the best round of each counts.
@@ -146,31 +109,39 @@ function measureOurs() {
 
 /** @returns {Promise<void>} */
 async function main() {
-  const options = /** @type {const} */ ({ 'memory-only': { type: 'boolean' }, chart: { type: 'string' } });
+  const options = /** @type {const} */ ({
+    'memory-only': { type: 'boolean' },
+    'ours-only': { type: 'boolean' },
+    chart: { type: 'string' },
+  });
   const { values, positionals } = parseArgs({ options, allowPositionals: true });
   const files = findTraces(positionals.length > 0 ? positionals : [join(ROOT, 'workloads')]);
   if (files.length === 0) throw new Error(`No traces in ${positionals.join(', ')}`);
-  execFileSync('bash', [join(ROOT, 'test', 'peers', 'build.sh'), CACHE], { stdio: 'inherit' });
+  if (values['ours-only'] && values.chart) throw new Error('The chart needs the peers: leave out --ours-only');
+  const peers = values['ours-only'] ? ['ours'] : Object.keys(PEERS);
+  if (!values['ours-only'])
+    execFileSync('bash', [join(ROOT, 'test', 'peers', 'build.sh'), CACHE], { stdio: 'inherit' });
   const folder = mkdtempSync(join(tmpdir(), 'peers-'));
   try {
-    const traces = [];
-    for (const file of files) traces.push(await flatten(file, folder));
+    const traces = await Promise.all(files.map((file) => flatten(file, folder)));
+    const names = traces.map(({ name }) => name);
     console.log(
       `${cpus().length} cores of ${cpus()[0].model.trim()}, Node ${process.version}. No GPU: ours runs on the simulated driver,`,
     );
+    console.log("and the peers on a counting stand-in for the runtime. The driver's times are modelled, not measured.");
+    const memory = measureEach(peers, 'memory', traces);
+    console.log(formatMemory(names, memory));
+    if (values.chart) writeFileSync(values.chart, drawChart(names, memory));
+    // A folder of their own, since a trace given by the caller may have the same name as one of these.
+    const apart = mkdtempSync(join(folder, 'survivors-'));
+    const survivors = await Promise.all(findTraces([SURVIVORS]).map((file) => flatten(file, apart)));
     console.log(
-      "and the peers on a counting stand-in for the runtime. The driver's own time is in none of these figures.",
+      formatSurvivors(
+        survivors.map(({ name }) => name),
+        measureEach(peers, 'held', survivors),
+      ),
     );
-    const memory = compareMemory(traces);
-    if (values.chart)
-      writeFileSync(
-        values.chart,
-        drawChart(
-          traces.map(({ name }) => name),
-          memory,
-        ),
-      );
-    if (values['memory-only']) return;
+    if (values['memory-only'] || values['ours-only']) return;
     compareTime(traces);
     measureOurs();
   } finally {

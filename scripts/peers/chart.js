@@ -2,8 +2,8 @@
 
 const SERIES = { ours: '#0072b2', 'PyTorch expandable': '#e69f00', 'PyTorch default': '#999999' };
 const PANELS = [
-  { field: 'smallestDevice', title: 'Smallest device: % over peak live', left: 140, most: 10 },
-  { field: 'reserved', title: 'Reserved, ample device: % over peak live', left: 490, most: 60 },
+  { field: 'smallestDevice', title: 'Smallest device, 12 passes: % over peak live', left: 140, most: 10 },
+  { field: 'reserved', title: 'Reserved on its card: % over peak live', left: 490, most: 60 },
 ];
 const [TOP, ROW, BAR, WIDTH] = [62, 40, 11, 270];
 

@@ -137,6 +137,19 @@ describe('in a context', () => {
     expect([sim.handleOperations(), sim.hostWaits()]).toEqual([6, 2]);
   });
 
+  test('modelled time is charged for each handle, even where one call covers several', () => {
+    const size = 100 * MiB;
+    const range = reserve(2 * size);
+    const handles = [create(size), create(size)];
+    for (const [index, handle] of handles.entries()) ok(cu.cuMemMap(range + BigInt(index * size), size, 0, handle, 0));
+    allow(range, 2 * size);
+    expect(sim.modelledMicros()).toBeCloseTo(2 * (12 + 0.5 + 85));
+    ok(cu.cuMemUnmap(range, 2 * size));
+    for (const handle of handles) ok(cu.cuMemRelease(handle));
+    ok(cu.cuMemAddressFree(range, 2 * size));
+    expect(sim.modelledMicros()).toBeCloseTo(2 * (12 + 0.5 + 85 + 36 + 57));
+  });
+
   test('kernels run across adjacent mappings', () => {
     const data = reserve(2 * PAGE);
     for (const address of [data, data + BigInt(PAGE)]) {

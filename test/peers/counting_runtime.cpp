@@ -1,5 +1,5 @@
 // A stand-in for libcudart.so.13 and libnvidia-ml.so.1 under the peers: one device, one thread, addresses that are
-// never backed, and work that is always finished. It only counts calls and bytes.
+// never backed, and work that is always finished. It only counts calls, bytes and modelled time.
 #include "counting_runtime.h"
 
 #include <cuda.h>
@@ -11,12 +11,15 @@
 #include <unordered_map>
 #include <utility>
 
+#include "../sim/cost_model.h"
+
 CountingDevice countingDevice{};
 
 namespace {
 
 constexpr std::uint64_t kPage = 2 << 20;
-auto& sizes = *new std::unordered_map<std::uint64_t, std::uint64_t>;  // by pointer or handle
+auto& sizes = *new std::unordered_map<std::uint64_t, std::uint64_t>;     // by pointer or handle
+auto& mappings = *new std::unordered_map<std::uint64_t, std::uint64_t>;  // the size last mapped at each address
 std::uint64_t nextHandle = 1;
 std::uint64_t lowestAddress = std::uint64_t{1} << 62;  // real addresses mostly fall, and allocators break ties by them
 cudaError_t lastError = cudaSuccess;
@@ -31,34 +34,54 @@ std::uint64_t roundUp(std::uint64_t size, std::uint64_t multiple) {
 }
 std::uint64_t newAddress(std::uint64_t bytes) { return lowestAddress -= roundUp(bytes, kPage); }
 
-CUresult countOperation() {
-  countingDevice.usage.handleOperations++;
+CUresult charge(cost_model::Cost cost, std::uint64_t bytes) {
+  countingDevice.usage.modelledMicros += cost.micros(bytes);
   countingDevice.usage.calls++;
   return CUDA_SUCCESS;
 }
 
-bool take(std::uint64_t key, std::uint64_t bytes) {
-  if (bytes > countingDevice.capacity - countingDevice.usedBytes) return false;
+bool take(std::uint64_t key, std::uint64_t bytes, cost_model::Cost cost) {
+  peer::Usage& usage = countingDevice.usage;
+  if (bytes > countingDevice.capacity - usage.bytes) return false;
   sizes[key] = bytes;
-  countingDevice.usedBytes += bytes;
-  countingDevice.usage.peakBytes = std::max(countingDevice.usage.peakBytes, countingDevice.usedBytes);
-  countOperation();
+  usage.bytes += bytes;
+  usage.peakBytes = std::max(usage.peakBytes, usage.bytes);
+  charge(cost, bytes);
   return true;
 }
 
 // Gives the bytes back at once, which is right only for callers that unmap first, as PyTorch does.
-CUresult give(CUmemGenericAllocationHandle key) {
+CUresult give(std::uint64_t key, cost_model::Cost cost) {
   const auto found = sizes.extract(key);
   if (!found) die("freed an unknown pointer or handle");
-  countingDevice.usedBytes -= found.mapped();
-  return countOperation();
+  countingDevice.usage.bytes -= found.mapped();
+  return charge(cost, found.mapped());
 }
 
 CUresult create(CUmemGenericAllocationHandle* handle, std::size_t size) {
   if (size == 0 || size % kPage != 0) return CUDA_ERROR_INVALID_VALUE;
   *handle = nextHandle++;
-  return take(*handle, size) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+  return take(*handle, size, cost_model::kCreate) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
+
+CUresult release(CUmemGenericAllocationHandle handle) { return give(handle, cost_model::kRelease); }
+
+CUresult map(CUdeviceptr address, std::size_t size) {
+  mappings[address] = size;
+  return charge(cost_model::kMap, size);
+}
+
+// One call may cover many handles, and costs as much as a call for each.
+CUresult chargeEachMapping(cost_model::Cost cost, CUdeviceptr address, std::size_t size) {
+  for (CUdeviceptr at = address; at < address + size; at += mappings.at(at)) charge(cost, mappings.at(at));
+  return CUDA_SUCCESS;
+}
+
+CUresult setAccess(CUdeviceptr address, std::size_t size) {
+  return chargeEachMapping(cost_model::kSetAccess, address, size);
+}
+
+CUresult unmap(CUdeviceptr address, std::size_t size) { return chargeEachMapping(cost_model::kUnmap, address, size); }
 
 CUresult reserve(CUdeviceptr* start, std::size_t size) {
   *start = newAddress(size);
@@ -88,12 +111,12 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, 
                                              cudaDriverEntryPointQueryResult* status) {
   const std::unordered_map<std::string_view, void*> functions = {
       {"cuMemCreate", reinterpret_cast<void*>(create)},
-      {"cuMemRelease", reinterpret_cast<void*>(give)},
+      {"cuMemRelease", reinterpret_cast<void*>(release)},
       {"cuMemAddressReserve", reinterpret_cast<void*>(reserve)},
       {"cuMemAddressFree", reinterpret_cast<void*>(succeed)},
-      {"cuMemMap", reinterpret_cast<void*>(countOperation)},
-      {"cuMemUnmap", reinterpret_cast<void*>(countOperation)},
-      {"cuMemSetAccess", reinterpret_cast<void*>(succeed)},
+      {"cuMemMap", reinterpret_cast<void*>(map)},
+      {"cuMemUnmap", reinterpret_cast<void*>(unmap)},
+      {"cuMemSetAccess", reinterpret_cast<void*>(setAccess)},
       {"cuDeviceGetAttribute", reinterpret_cast<void*>(getAttribute)}};
   const auto found = functions.find(name);
   if (status) *status = cudaDriverEntryPointSuccess;
@@ -103,18 +126,19 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, 
 // Over 1 MiB takes whole pages. Smaller requests are taken to pack perfectly at 512 B.
 cudaError_t cudaMalloc(void** pointer, std::size_t size) {
   const std::uint64_t address = newAddress(size + 1);
-  if (!take(address, roundUp(size, size > kPage / 2 ? kPage : 512))) return lastError = cudaErrorMemoryAllocation;
+  if (!take(address, roundUp(size, size > kPage / 2 ? kPage : 512), cost_model::kAlloc))
+    return lastError = cudaErrorMemoryAllocation;
   return answer(pointer, reinterpret_cast<void*>(address));
 }
 
 cudaError_t cudaFree(void* pointer) {
-  if (pointer) give(reinterpret_cast<std::uint64_t>(pointer));
+  if (pointer) give(reinterpret_cast<std::uint64_t>(pointer), cost_model::kFree);
   return cudaSuccess;
 }
 
 cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
   *total = countingDevice.capacity;
-  return answer(free, countingDevice.capacity - countingDevice.usedBytes);
+  return answer(free, countingDevice.capacity - countingDevice.usage.bytes);
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {

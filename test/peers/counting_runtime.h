@@ -5,7 +5,6 @@
 
 struct CountingDevice {
   std::uint64_t capacity;
-  std::uint64_t usedBytes;
   peer::Usage usage;
 };
 

@@ -1,5 +1,5 @@
 // Measures one allocator (peer.h) and prints JSON. Every experiment runs in a fresh fork.
-//   CONFIG memory TRACE | CONFIG warm TRACE | CONFIG hot | CONFIG churn | CONFIG miss HOLES | CONFIG tail
+// kUsage lists the experiments, and docs/performance.md defines the measures.
 // A trace is the array of Event that scripts/peers/traces.js writes.
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -11,15 +11,23 @@
 #include <cmath>
 #include <fstream>
 #include <iostream>
+#include <optional>
 #include <random>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "peer.h"
 
 namespace {
 
-constexpr std::uint64_t kAmple = std::uint64_t{1} << 40;
+constexpr const char* kUsage =
+    "usage: CONFIG (memory TRACE | held TRACE | warm TRACE | hot | churn | miss HOLES | tail)";
+constexpr double kMiB = 0x1p20;
+constexpr double kGiB = 0x1p30;
+constexpr double kAmple = 1024 * kGiB;
+constexpr double kLargestCard = 80 * kGiB;
+constexpr int kPasses = 12;
 
 std::string config;
 
@@ -60,6 +68,8 @@ struct Event {
   Op op;
 };
 
+enum class OnPressure : std::uint8_t { Fail, Compact };
+
 // After EndOfTrace come the frees of whatever the trace left live.
 class Trace {
  public:
@@ -68,7 +78,10 @@ class Trace {
     std::uint64_t live = 0;
     for (Event event{}; in.read(reinterpret_cast<char*>(&event), sizeof event);) {
       if (event.op == Op::EndOfIteration) marks.push_back(events_.size());
-      if (event.op == Op::EndOfTrace) length = events_.size();
+      if (event.op == Op::EndOfTrace) {
+        length = events_.size();
+        liveAtEnd = static_cast<double>(live);
+      }
       if (event.op > Op::Free) continue;
       events_.push_back(event);
       slots_.resize(std::max<std::size_t>(slots_.size(), event.slot + 1));
@@ -78,12 +91,13 @@ class Trace {
     if (length == 0) die(path + " has no events");
   }
 
-  bool play(std::size_t from, std::size_t to) {
+  bool play(std::size_t from, std::size_t to, OnPressure onPressure = OnPressure::Fail) {
     for (const Event *event = &events_[from], *end = events_.data() + to; event < end; event++) {
       if (event->op == Op::Free) {
         peer::free(slots_[event->slot]);
       } else if ((slots_[event->slot] = peer::alloc(event->bytes)) == nullptr) {
-        return false;
+        if (onPressure == OnPressure::Fail || !peer::compact()) return false;
+        if ((slots_[event->slot] = peer::alloc(event->bytes)) == nullptr) return false;
       }
     }
     return true;
@@ -93,6 +107,7 @@ class Trace {
   std::size_t length = 0;
   std::vector<std::size_t> marks;
   double peakLive = 0;
+  double liveAtEnd = 0;
 
  private:
   std::vector<Event> events_;
@@ -115,32 +130,94 @@ Run runAt(Trace& trace, double capacity) {
   });
 }
 
+// The smallest common GPU with 15% to spare.
+double cardFor(const Trace& trace) {
+  const double needed = trace.peakLive * 1.15;
+  for (const double gibibytes : {8, 12, 16, 24, 40, 48})
+    if (gibibytes * kGiB >= needed) return gibibytes * kGiB;
+  return std::ceil(needed / kLargestCard) * kLargestCard;
+}
+
+bool completesEveryPass(Trace& trace, double capacity, OnPressure onPressure) {
+  return inFreshProcess(capacity, [&] {
+    for (int pass = 0; pass < kPasses; pass++)
+      if (!trace.play(0, trace.lengthWithFrees(), onPressure)) return false;
+    return true;
+  });
+}
+
 // Completing is not monotonic in capacity: find the lowest success on a grid, then bisect below it, to 0.25%.
-double smallestDevice(Trace& trace, double enough) {
-  double low = trace.peakLive;
-  double high = enough;
-  for (const double ratio : {1.01, 1.02, 1.03, 1.05, 1.075, 1.1, 1.15, 1.2, 1.25, 1.3, 1.4, 1.5, 1.75, 2.0, 3.0}) {
-    const double capacity = trace.peakLive * ratio;
-    if (capacity >= high) break;
-    (runAt(trace, capacity).completed ? high : low) = capacity;
+// Returns a multiple of the peak live bytes.
+double smallestDevice(Trace& trace, OnPressure onPressure) {
+  const auto completes = [&](double ratio) { return completesEveryPass(trace, trace.peakLive * ratio, onPressure); };
+  const std::vector<double> grid = {1.01, 1.02, 1.03, 1.05, 1.075, 1.1, 1.15, 1.2, 1.25, 1.3, 1.4, 1.5, 1.75, 2};
+  double low = 1;
+  double high = grid[0];
+  for (std::size_t next = 1; !completes(high); next++) {
+    if (trace.peakLive * high > kAmple) die("fails even on an ample device");
+    low = high;
+    high = next < grid.size() ? grid[next] : 2 * high;
   }
   while (high / low > 1.0025) {
     const double middle = std::sqrt(low * high);
-    (runAt(trace, middle).completed ? high : low) = middle;
+    (completes(middle) ? high : low) = middle;
   }
   return high;
 }
 
+// Bytes that the driver still holds at the end of a trace, on the largest card. Empty if the trace does not complete.
+struct Held {
+  std::optional<double> afterEmptyCache;
+  std::optional<double> afterCompact;
+};
+
+Held heldAtEnd(Trace& trace) {
+  return inFreshProcess(std::max(kLargestCard, cardFor(trace)), [&] {
+    Held held;
+    if (!trace.play(0, trace.length)) return held;
+    peer::emptyCache();
+    held.afterEmptyCache = static_cast<double>(peer::usage().bytes);
+    if (peer::compact()) held.afterCompact = static_cast<double>(peer::usage().bytes);
+    return held;
+  });
+}
+
+using Figure = std::optional<double>;
+
+Figure onlyIf(bool known, double value) { return known ? Figure(value) : std::nullopt; }
+Figure mebibytesOver(Figure bytes, double base) { return bytes ? Figure((*bytes - base) / kMiB) : std::nullopt; }
+
+void printJson(const std::vector<std::pair<const char*, Figure>>& fields) {
+  const char* separator = "{";
+  for (const auto& [name, value] : fields)
+    std::cout << std::exchange(separator, ",") << '"' << name << "\":" << (value ? std::to_string(*value) : "null");
+  std::cout << "}\n";
+}
+
 void printMemory(Trace& trace) {
-  const Run ample = runAt(trace, kAmple);
-  if (!ample.completed) die("fails even on an ample device");
+  const Run card = runAt(trace, cardFor(trace));
   const Run tight = runAt(trace, trace.peakLive * 1.1);
-  const auto peak = static_cast<double>(ample.end.peakBytes);
-  const double smallest = smallestDevice(trace, peak);
-  std::cout << R"({"smallestDevice":)" << smallest / trace.peakLive << R"(,"reserved":)" << peak / trace.peakLive
-            << R"(,"ampleOperations":)" << ample.end.handleOperations << R"(,"tightOperations":)"
-            << (tight.completed ? std::to_string(tight.end.handleOperations) : "null") << R"(,"callsAfterFive":)"
-            << (trace.marks.size() > 5 ? std::to_string(ample.end.calls - ample.warm.calls) : "null") << "}\n";
+  const Held held = heldAtEnd(trace);
+  const auto lateCalls = static_cast<double>(card.end.calls - card.warm.calls);
+  printJson({
+      {"smallestDevice", smallestDevice(trace, OnPressure::Fail)},
+      {"smallestCompacting", held.afterCompact ? Figure(smallestDevice(trace, OnPressure::Compact)) : std::nullopt},
+      {"reserved", onlyIf(card.completed, static_cast<double>(card.end.peakBytes) / trace.peakLive)},
+      {"cardMs", onlyIf(card.completed, card.end.modelledMicros / 1000)},
+      {"tightMs", onlyIf(tight.completed, tight.end.modelledMicros / 1000)},
+      {"idleMiB", mebibytesOver(held.afterEmptyCache, trace.liveAtEnd)},
+      {"idleCompactedMiB", mebibytesOver(held.afterCompact, trace.liveAtEnd)},
+      {"callsAfterFive", onlyIf(card.completed && trace.marks.size() > 5, lateCalls)},
+  });
+}
+
+void printHeld(Trace& trace) {
+  const Held held = heldAtEnd(trace);
+  printJson({
+      {"liveMiB", trace.liveAtEnd / kMiB},
+      {"heldMiB", mebibytesOver(held.afterEmptyCache, 0)},
+      {"heldCompactedMiB", mebibytesOver(held.afterCompact, 0)},
+  });
 }
 
 // The least CPU time per pair over at least 5 replays and 0.3 s, after one to warm up.
@@ -229,8 +306,7 @@ double tailWithTwoThreads() {
 
 int main(int argc, char** argv) {
   const std::vector<std::string> words(argv + 1, argv + argc);
-  if (words.size() < 2)
-    die("usage: CONFIG memory TRACE | CONFIG warm TRACE | CONFIG hot | CONFIG churn | CONFIG miss HOLES | CONFIG tail");
+  if (words.size() < 2) die(kUsage);
   config = words[0];
   if (words[1] == "hot" || words[1] == "churn") {
     std::cout << inFreshProcess(kAmple, words[1] == "hot" ? hotPair : churn) << '\n';
@@ -240,7 +316,11 @@ int main(int argc, char** argv) {
     std::cout << inFreshProcess(kAmple, [&] { return missAmong(std::stoul(words.at(2))); }) << '\n';
   } else if (Trace trace(words.at(2)); words[1] == "warm") {
     std::cout << inFreshProcess(kAmple, [&] { return warmReplay(trace); }) << '\n';
-  } else {
+  } else if (words[1] == "held") {
+    printHeld(trace);
+  } else if (words[1] == "memory") {
     printMemory(trace);
+  } else {
+    die(kUsage);
   }
 }

@@ -8,15 +8,18 @@ namespace peer {
 
 // As counted by the driver beneath the allocator, never by the allocator itself.
 struct Usage {
+  std::uint64_t bytes;
   std::uint64_t peakBytes;
-  std::uint64_t handleOperations;  // malloc, free, create, map, unmap and release, per handle
-  std::uint64_t calls;             // of any kind that concerns memory
+  std::uint64_t calls;    // ours: of any kind; the peers': those that have a cost
+  double modelledMicros;  // by test/sim/cost_model.h
 };
 
 // Called once in each process.
 void open(const std::string& config, std::uint64_t capacity);
 void* alloc(std::uint64_t bytes);  // null if, and only if, out of memory
 void free(void* allocation);
+void emptyCache();
+bool compact();  // false, having done nothing, if the allocator cannot compact
 Usage usage();
 
 }  // namespace peer

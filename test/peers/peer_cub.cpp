@@ -21,4 +21,8 @@ void* peer::alloc(std::uint64_t bytes) {
 
 void peer::free(void* allocation) { cache->DeviceFree(allocation); }
 
+void peer::emptyCache() { cache->FreeAllCached(); }
+
+bool peer::compact() { return false; }
+
 peer::Usage peer::usage() { return countingDevice.usage; }

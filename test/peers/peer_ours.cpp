@@ -38,8 +38,17 @@ void* peer::alloc(std::uint64_t bytes) {
 
 void peer::free(void* allocation) { pool->free(static_cast<Block*>(allocation)); }
 
+void peer::emptyCache() { pool->emptyCache(); }
+
+bool peer::compact() {
+  return [](auto* any) {
+    if constexpr (requires { any->compact(); }) any->compact();
+    return requires { any->compact(); };
+  }(pool);
+}
+
 peer::Usage peer::usage() {
   SimUsage usage{};
   simUsage(0, &usage);
-  return {usage.peakBytes, simHandleOperations(), simTotalCalls()};
+  return {usage.bytes, usage.peakBytes, simTotalCalls(), simModelledMicros()};
 }

@@ -23,4 +23,8 @@ void* peer::alloc(std::uint64_t bytes) {
 
 void peer::free(void* allocation) { caching::raw_delete(allocation); }
 
+void peer::emptyCache() { caching::emptyCache(); }
+
+bool peer::compact() { return false; }
+
 peer::Usage peer::usage() { return countingDevice.usage; }

@@ -44,6 +44,7 @@ SIM_EXPORT CUresult cuMemGetInfo_v2(size_t* free, size_t* total) {
 SIM_EXPORT CUresult cuMemAlloc_v2(CUdeviceptr* address, size_t size) {
   return call(__func__, kNeedsContext | kUnsafeInCapture, [&] {
     deref(address) = memory().allocate(Region::kSegment, currentDevice(), size);
+    charge(cost_model::kAlloc, size);
     countHandleOperations(1);
   });
 }
@@ -52,6 +53,7 @@ SIM_EXPORT CUresult cuMemFree_v2(CUdeviceptr address) {
   return call(__func__, kNeedsContext | kUnsafeInCapture | kMayWait, [&] {
     if (address == 0) return;
     checkHealth(allocationAt(address).device);
+    charge(cost_model::kFree, allocationAt(address).size);
     memory().free(address);
     countHandleOperations(1);
   });

@@ -112,6 +112,7 @@ SIM_EXPORT CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t siz
     deref(handle) = ++memory().lastHandle;
     memory().handles.emplace(*handle, std::move(physical));
     ++usageOf(device).handles;
+    charge(cost_model::kCreate, size);
     countHandleOperations(1);
   });
 }
@@ -119,6 +120,7 @@ SIM_EXPORT CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t siz
 SIM_EXPORT CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
   return call(__func__, kVirtual, [&] {
     --usageOf(physicalOf(handle)->device).handles;
+    charge(cost_model::kRelease, physicalOf(handle)->size);
     memory().handles.erase(handle);
     countHandleOperations(1);
   });
@@ -140,6 +142,7 @@ SIM_EXPORT CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset, CU
     mappings[address] =
         std::make_shared<Mapping>(Mapping{.size = size, .device = physical->device, .physical = physical});
     ++usageOf(physical->device).mappings;
+    charge(cost_model::kMap, size);
     countHandleOperations(1);
   });
 }
@@ -150,6 +153,7 @@ SIM_EXPORT CUresult cuMemUnmap(CUdeviceptr address, size_t size) {
     for (const auto at : wholeMappings(mappings, address, size)) {
       require(at->second->users == 0, "unmap of memory that unfinished work refers to");
       --usageOf(at->second->device).mappings;
+      charge(cost_model::kUnmap, at->second->size);
       mappings.erase(at);
       countHandleOperations(1);
     }
@@ -161,6 +165,7 @@ SIM_EXPORT CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmem
     failIf(count == 0, CUDA_ERROR_INVALID_VALUE);
     for (const auto at : wholeMappings(reservationOf(address, size), address, size)) {
       Mapping& mapping = *at->second;
+      charge(cost_model::kSetAccess, mapping.size);
       for (const CUmemAccessDesc& right : std::span(&deref(rights), count)) {
         const bool writes = right.flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
         const bool reads = writes || right.flags == CU_MEM_ACCESS_FLAGS_PROT_READ;

@@ -77,6 +77,11 @@ uint64_t simHandleOperations() {
   return ledger().handleOperations;
 }
 
+double simModelledMicros() {
+  const auto lock = lockDriver();
+  return ledger().modelledMicros;
+}
+
 uint64_t simAddressBytes() {
   const auto lock = lockDriver();
   return memory().reservedBytes;

@@ -33,6 +33,7 @@ uint64_t simCalls(const char* name);
 const char* simCalledName(size_t index);  // null past the last
 uint64_t simTotalCalls(void);
 uint64_t simHandleOperations(void);
+double simModelledMicros(void);  // what the successful calls would have cost, by cost_model.h
 uint64_t simAddressBytes(void);  // reserved now, by the whole process
 uint64_t simHostWaits(void);     // the calling thread's
 void simStartLog(void);

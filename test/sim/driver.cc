@@ -88,6 +88,10 @@ void countHandleOperations(uint64_t count) {
   if (!thisThread().otherLibrary) ledger().handleOperations += count;
 }
 
+void charge(cost_model::Cost cost, uint64_t bytes) {
+  if (!thisThread().otherLibrary) ledger().modelledMicros += cost.micros(bytes);
+}
+
 CUresult runCall(const char* name, unsigned traits, const std::function<CUresult()>& body) {
   auto lock = lockDriver();
   if (config().memoryCallMicros > 0 && actsOnMemory(name)) {

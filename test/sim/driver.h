@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "capture.h"
+#include "cost_model.h"
 
 namespace sim {
 
@@ -31,6 +32,7 @@ struct Ledger {
   std::unordered_map<int, uint64_t> hostWaits;  // by thread
   uint64_t totalCalls = 0;
   uint64_t handleOperations = 0;
+  double modelledMicros = 0;
   bool logging = false;
   std::vector<SimLogEntry> log;
   std::vector<Fault> faults;
@@ -48,6 +50,7 @@ bool endsProcess(int code);
 void poison(int faulted, CUresult code);
 void countHostWait();
 void countHandleOperations(uint64_t count);
+void charge(cost_model::Cost cost, uint64_t bytes);
 
 CUresult runCall(const char* name, unsigned traits, const std::function<CUresult()>& body);
 
