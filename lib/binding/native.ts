@@ -132,6 +132,8 @@ interface Native {
   /** Address, size, request, state, small, starts a segment, in a range, and stream, for each block. */
   listBlocks(pool: number): Float64Array;
   onRelease(callback: () => void): void;
+  /** What the memory calls of all host pools so far would have cost on a GPU. */
+  hostModelledNanoseconds(): number;
   drainReleases(): (Origin & { pinned: boolean; bytes: number })[];
 
   onFinished(callback: (wait: number) => void): void;

@@ -1,77 +1,90 @@
-// How much memory a setting needs for a trace. Placement is policy and does not depend on the backend, so this runs on
-// the host, where a device of any size costs nothing and so do the many replays that the search takes.
+// What a setting needs and keeps for a trace. The replays run on the host backend, where a device of any size costs
+// nothing. On one stream it makes the choices that a GPU's pool makes; on several it does not (see streams.ts).
 
-import type { Stats } from '../index.js';
+import { native } from '../binding/native.js';
 import type { Trace } from '../trace/trace.js';
+import { ampleCapacity, cardFor, LARGEST_CARD, PASSES, smallestCapacity, smallestSurviving } from './capacity.js';
 import { type AllocatorOptions, driverCalls, isOutOfMemory, Player } from './player.js';
 
-export interface Placement {
+/** One pass on a device of a given size. */
+export interface Pass {
   peakReservedBytes: number;
   driverCalls: number;
+  /** By native/backend/cost_model.h. */
+  modelledDriverMs: number;
+}
+
+export interface Placement {
+  /** With ample memory, as is `driverCalls`. */
+  peakReservedBytes: number;
+  driverCalls: number;
+  /** The least in which all the passes complete. */
   smallestDeviceBytes: number;
+  /** Null if memory ran out, as are the next two. */
+  onCard: Pass | null;
+  onTightDevice: Pass | null;
+  /** Held beyond the live bytes after `emptyCache()` at the end of the trace, on the largest card. */
+  idleBytes: number | null;
 }
 
-/** Capacities to try first, as multiples of the peak live bytes. */
-const GRID = [1.01, 1.02, 1.03, 1.05, 1.075, 1.1, 1.15, 1.2, 1.25, 1.3, 1.4, 1.5, 1.75, 2, 3];
-const PRECISION = 1.0025;
-/** Memory is reserved in multiples of this, so capacities in between behave alike. */
-export const GRANULE = 2 * 2 ** 20;
-
-export const roundDown = (bytes: number): number => Math.floor(bytes / GRANULE) * GRANULE;
-
-/** A capacity that no setting comes near. */
-export function ampleCapacity(trace: Trace): number {
-  return Math.max(8 * trace.peakLiveBytes, 64 * 2 ** 30);
-}
+/** A tight device, as a multiple of the peak live bytes. */
+export const TIGHT = 1.1;
+const TOLERANCE = 0.005;
 
 export function measurePlacement(trace: Trace, options: AllocatorOptions): Placement {
-  const ample = replayOnHost(trace, options, ampleCapacity(trace));
-  const completes = (capacity: number): boolean => {
+  /** Runs an experiment in a fresh pool. Null if it ran out of memory. */
+  const on = <T>(limit: number, experiment: (player: Player) => T): T | null => {
+    using player = new Player(trace, { ...options, backend: 'host', device: 0, limit });
     try {
-      replayOnHost(trace, options, capacity);
-      return true;
+      return experiment(player);
     } catch (error) {
-      if (isOutOfMemory(error)) return false;
+      if (isOutOfMemory(error)) return null;
       throw error;
     }
   };
-  return {
-    peakReservedBytes: ample.peakReservedBytes,
-    driverCalls: driverCalls(ample),
-    smallestDeviceBytes: smallestCapacity(trace.peakLiveBytes, ample.peakReservedBytes, completes),
-  };
-}
+  const [card, tight] = [cardFor(trace), Math.max(1, Math.floor(TIGHT * trace.peakLiveBytes))];
+  const ample = on(ampleCapacity(trace), (player) => ({ pass: playOnce(player), idleBytes: idleIn(player) }));
+  if (!ample) throw new Error(`${trace.file} runs out of memory even on an ample device`);
+  const { peakReservedBytes, driverCalls } = ample.pass;
 
-/**
- * Searches for the least capacity in which a replay completes, for `bench` and `tune` alike. A larger capacity can fail
- * where a smaller one completes, so it scans a grid upwards, and only then bisects below the first success.
- *
- * `reserved` is what a replay reserved when it had more room. Once `mayGoOn` returns false, the answer is rough.
- */
-export function smallestCapacity(
-  peakLive: number,
-  reserved: number,
-  completes: (capacity: number) => boolean,
-  mayGoOn: () => boolean = () => true,
-): number {
-  let low = peakLive;
-  let high = reserved;
-  const narrow = (capacity: number): void => {
-    const rounded = roundDown(capacity);
-    if (rounded > low && completes(rounded)) high = rounded;
-    else low = capacity;
-  };
-  for (const multiple of GRID) {
-    if (peakLive * multiple < high && mayGoOn()) narrow(peakLive * multiple);
+  // Segments without a cache are slow to replay, and do the same in every pass and on every device that holds them.
+  if (options.maxCached === 0 && options.virtualMemory === false) {
+    const [onCard, onTightDevice] = [card, tight].map((bytes) => (peakReservedBytes <= bytes ? ample.pass : null));
+    const { idleBytes } = ample;
+    return { peakReservedBytes, driverCalls, smallestDeviceBytes: peakReservedBytes, onCard, onTightDevice, idleBytes };
   }
-  while (low > 0 && high / low > PRECISION && mayGoOn()) narrow(Math.sqrt(low * high));
-  // Placement depends on the limit, so a replay may fail in exactly what it reserved when it had more room.
-  if (high < reserved || completes(reserved) || !mayGoOn()) return high;
-  return smallestCapacity(reserved, 2 * reserved + GRANULE, completes, mayGoOn);
+  const survives = (bytes: number): boolean => on(bytes, playEveryPass) !== null;
+  const once = smallestCapacity(trace.peakLiveBytes, peakReservedBytes, (bytes) => on(bytes, playOnce) !== null);
+  return {
+    peakReservedBytes,
+    driverCalls,
+    smallestDeviceBytes: smallestSurviving(once, ampleCapacity(trace), TOLERANCE, survives),
+    onCard: on(card, playOnce),
+    onTightDevice: on(tight, playOnce),
+    idleBytes: on(Math.max(LARGEST_CARD, card), (player) => {
+      player.play();
+      return idleIn(player);
+    }),
+  };
 }
 
-function replayOnHost(trace: Trace, options: AllocatorOptions, limit: number): Stats {
-  using player = new Player(trace, { ...options, backend: 'host', device: 0, limit });
+function playOnce(player: Player): Pass {
+  const before = native.hostModelledNanoseconds();
   player.play();
-  return player.stats();
+  const stats = player.stats();
+  const modelledDriverMs = (native.hostModelledNanoseconds() - before) / 1e6;
+  return { peakReservedBytes: stats.peakReservedBytes, driverCalls: driverCalls(stats), modelledDriverMs };
+}
+
+function playEveryPass(player: Player): void {
+  for (let pass = 0; pass < PASSES; pass++) {
+    player.play();
+    player.rewind();
+  }
+}
+
+function idleIn(player: Player): number {
+  player.emptyCache();
+  const { reservedBytes, requestedBytes } = player.stats();
+  return reservedBytes - requestedBytes;
 }

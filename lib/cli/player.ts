@@ -84,6 +84,10 @@ export class Player {
     return this.#allocator.stats();
   }
 
+  emptyCache(): void {
+    this.#allocator.emptyCache();
+  }
+
   resetPeakStats(): void {
     this.#allocator.resetPeakStats();
   }

@@ -8,8 +8,10 @@ export const WORKLOADS: ReadonlyMap<string, string> = new Map([
   ['llmserve', 'Llama serving, growing KV cache'],
   ['embed', 'BERT embeddings, varying batch'],
   ['resnet', 'ResNet-50 training, fixed batch'],
+  ['survivors', 'small adapters that outlive a model'],
 ]);
 
 export function workloadFile(name: string): string {
-  return join(__dirname, '..', '..', 'workloads', `${name}.csv.gz`);
+  const file = name === 'survivors' ? 'survivors/adapters' : name;
+  return join(__dirname, '..', '..', 'workloads', `${file}.csv.gz`);
 }

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "backend/cost_model.h"
 #include "backend/platform.h"
 
 namespace cuda_allocator {
@@ -12,6 +13,12 @@ void require(bool granted, const char* step) {
   if (granted) return;
   throw BackendError(BackendError::Kind::OutOfMemory, 2, "CUDA_ERROR_OUT_OF_MEMORY",
                      std::string("the system refused to ") + step);
+}
+
+std::atomic<std::uint64_t> modelledNanoseconds = 0;
+
+void charge(cost_model::Cost cost, Bytes size) {
+  modelledNanoseconds += static_cast<std::uint64_t>(1000 * cost.micros(size));
 }
 
 class HostDevice final : public Device {
@@ -27,11 +34,13 @@ class HostDevice final : public Device {
     if (!committed) platform::releasePages(address, size);
     require(committed, "commit memory");
     granted_ += size;
+    charge(cost_model::kAlloc, size);
     return address;
   }
   void freeSegment(Address address, Bytes size) override {
     freeRange(address, size);
     granted_ -= size;
+    charge(cost_model::kFree, size);
   }
 
   // Only idle handles move, so a handle needs no contents: it is the right to commit that many bytes.
@@ -47,15 +56,21 @@ class HostDevice final : public Device {
   }
   MemoryHandle createHandle(Bytes size) override {
     granted_ += size;
+    charge(cost_model::kCreate, size);
     return ++lastHandle_;
   }
-  void releaseHandle(MemoryHandle /*handle*/, Bytes size) override { granted_ -= size; }
-  void map(Address /*address*/, Bytes /*size*/, MemoryHandle /*handle*/) override {}
+  void releaseHandle(MemoryHandle /*handle*/, Bytes size) override {
+    granted_ -= size;
+    charge(cost_model::kRelease, size);
+  }
+  void map(Address /*address*/, Bytes size, MemoryHandle /*handle*/) override { charge(cost_model::kMap, size); }
   void grantAccess(Address address, Bytes size) override {
     require(platform::commitPages(address, size), "commit memory");
+    charge(cost_model::kSetAccess, size);
   }
   void unmap(Address address, Bytes size) override {
     require(platform::decommitPages(address, size), "decommit memory");
+    charge(cost_model::kUnmap, size);
   }
 
   BackendKind kind() const override { return BackendKind::Host; }
@@ -106,5 +121,7 @@ std::shared_ptr<Device> hostDevice() {
   static const auto& device = *new std::shared_ptr<Device>(std::make_shared<HostDevice>(2 * kMiB));
   return device;
 }
+
+std::uint64_t hostModelledNanoseconds() { return modelledNanoseconds; }
 
 }  // namespace cuda_allocator

@@ -6,5 +6,7 @@
 namespace cuda_allocator {
 
 std::shared_ptr<Device> hostDevice();
+// What the memory calls of all host pools so far would have cost on a GPU, by cost_model.h.
+std::uint64_t hostModelledNanoseconds();
 
 }  // namespace cuda_allocator

@@ -1,4 +1,5 @@
-// Recording, snapshots, and events for memory given back.
+// Recording, snapshots, events for memory given back, and modelled driver time.
+#include "backend/host_device.h"
 #include "binding/glue.h"
 #include "binding/notifier.h"
 
@@ -52,6 +53,10 @@ Napi::Value drainReleases(ThreadState& state, const Info& info) {
   return result;
 }
 
+Napi::Value hostModelledTime(ThreadState& /*state*/, const Info& info) {
+  return toNumber(info.Env(), hostModelledNanoseconds());
+}
+
 }  // namespace
 
 void exportObserving(Exports& exports) {
@@ -62,6 +67,7 @@ void exportObserving(Exports& exports) {
   exports.add<listBlocks>("listBlocks");
   exports.add<onRelease>("onRelease");
   exports.add<drainReleases>("drainReleases");
+  exports.add<hostModelledTime>("hostModelledNanoseconds");
 }
 
 }  // namespace cuda_allocator::binding

@@ -1,16 +1,18 @@
 import { mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { tmpdir, totalmem } from 'node:os';
-import { join } from 'node:path';
+import { join, relative } from 'node:path';
 import { afterAll, afterEach, describe, expect, it, vi } from 'vitest';
-import { BACKENDS, ROOT, runCli, SIM } from '../support/programs.js';
+import { BACKENDS, outputOf, ROOT, runCli, runSync, SIM } from '../support/programs.js';
 
 const require = createRequire(import.meta.url);
-const { smallestCapacity } = require('../../dist/cli/placement.js');
+const { smallestCapacity, smallestSurviving } = require('../../dist/cli/capacity.js');
+const { measurePlacement } = require('../../dist/cli/placement.js');
 const { withProgress } = require('../../dist/cli/progress.js');
 const { timeTrace } = require('../../dist/cli/timing.js');
 const { WORKLOADS, workloadFile } = require('../../dist/cli/workloads.js');
 const { OPTION_NAMES } = require('../../dist/pools/options.js');
+const { flatten } = require('../../scripts/peers/traces.js');
 const { readTrace } = require('../../dist/trace/read.js');
 
 const MiB = 2 ** 20;
@@ -151,6 +153,10 @@ describe('bench', () => {
     ]);
     expect(results[0]).toMatchObject({ driverCalls: 4, peakReservedBytes: 11 * GiB, skipped: null });
     expect(results[1]).toMatchObject({ driverCalls: 2, peakReservedBytes: 16 * GiB, skipped: null });
+    // Two allocations of 10 and 6 GiB, at 90 µs and 0.1 µs a MiB each. Half of the first stays idle.
+    expect(json).toMatchObject({ passes: 12, workloads: [{ cardBytes: 16 * GiB, streams: 1 }] });
+    expect(results[1]).toMatchObject({ onTightDevice: null, idleBytes: 5 * GiB });
+    expect(results[1].onCard.modelledDriverMs).toBeCloseTo((2 * 90 + 0.1 * 16 * 1024) / 1000, 4);
     expect(json.hotLoop.results.map(({ setting }) => setting)).toEqual(results.map(({ setting }) => setting));
   });
 
@@ -158,9 +164,30 @@ describe('bench', () => {
     const { status, stdout } = cli(['bench', 'resnet'], onSim(GiB));
     expect(status).toBe(0);
     expect(stdout).toMatch(/^Backend: cuda.*simulated driver/);
-    expect(stdout).toMatch(/default +skipped +1\.\d{3}×/);
+    expect(stdout).toMatch(/default +skipped +10\.\d+ GiB \(1\.\d{3}×\)/);
     expect(stdout).toMatch(/Not timed.*free/);
     expect(stdout).toContain('computed on the host backend');
+    expect(stdout).toContain('Driver times are modelled');
+  });
+
+  it('gets from the host backend the figures that the simulated driver counts, on one stream', async () => {
+    const file = workloadFile('resnet');
+    const trace = await readTrace(file);
+    const { path } = await flatten(file, folder);
+    const driver = JSON.parse(outputOf(runSync('out/peer_ours', ['ours', 'memory', path])));
+    const host = measurePlacement(trace, { virtualMemory: true });
+    expect(host.smallestDeviceBytes / trace.peakLiveBytes).toBeCloseTo(driver.smallestDevice, 2);
+    expect(host.onCard.peakReservedBytes / trace.peakLiveBytes).toBeCloseTo(driver.reserved, 4);
+    expect(host.onCard.modelledDriverMs).toBeCloseTo(driver.cardMs, 1);
+    expect(host.onTightDevice.modelledDriverMs).toBeCloseTo(driver.tightMs, 0);
+    expect(host.idleBytes / MiB).toBeCloseTo(driver.idleMiB, 1);
+  });
+
+  it.each(['bench', 'replay', 'tune'])('%s warns that a GPU may need more, only for several streams', (command) => {
+    const onStreams = (first, second) =>
+      cli([command, traceOf('streams.csv', `a,0,${MiB},${first}`, 'f,0,,', `a,1,${MiB},${second}`)]).stdout;
+    expect(onStreams(7, 8)).toContain('The trace has 2 streams, and a GPU may need much more');
+    expect(onStreams(7, 7)).toMatch(/^(?!.*GPU may need).*Backend/s);
   });
 
   it('marks a time as cold when there is no budget for a warm pass', async () => {
@@ -177,6 +204,18 @@ describe('bench', () => {
     expect(found).toBeLessThanOrEqual(10_400 * MiB * 1.0025);
   });
 
+  it('searches upwards when a replay fails in what it reserved with more room', () => {
+    const found = smallestCapacity(10_000 * MiB, 10_200 * MiB, (bytes) => bytes >= 25_000 * MiB);
+    expect(found).toBeGreaterThanOrEqual(25_000 * MiB);
+    expect(found).toBeLessThanOrEqual(25_000 * MiB * 1.0025);
+  });
+
+  it.each([10_000, 10_010, 10_700, 19_990])('finds that repeated passes need %i MiB', (needed) => {
+    const found = smallestSurviving(10_000 * MiB, 20_000 * MiB, 0.0025, (bytes) => bytes >= needed * MiB);
+    expect(found).toBeGreaterThanOrEqual(needed * MiB);
+    expect(found).toBeLessThanOrEqual(needed * MiB * 1.0025);
+  });
+
   it('ships whole, documented workloads in under 1 MB', async () => {
     const directory = join(ROOT, 'workloads');
     const readme = readFileSync(join(directory, 'README.md'), 'utf8');
@@ -184,9 +223,12 @@ describe('bench', () => {
       const trace = await readTrace(workloadFile(name));
       expect(trace.warnings).toEqual([]);
       expect(trace.marks.at(-1)).toBe(trace.events);
-      expect(readme).toContain(`${name}.csv.gz`);
+      expect(readme).toContain(relative(directory, workloadFile(name)));
     }
-    const bytes = readdirSync(directory).reduce((sum, name) => sum + statSync(join(directory, name)).size, 0);
+    const bytes = readdirSync(directory, { recursive: true }).reduce(
+      (sum, name) => sum + statSync(join(directory, name)).size,
+      0,
+    );
     expect(bytes).toBeLessThan(1_000_000);
   });
 });

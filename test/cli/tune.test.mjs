@@ -81,6 +81,20 @@ describe('tune', () => {
     });
   });
 
+  it('does not recommend a setting that completes once and fails when repeated', () => {
+    // The first pass ends with one cached block of 120 MiB. The second cuts the 30 from its middle, so the 90 fails.
+    const request = (id, mebibytes) => `a,${id},${mebibytes * MiB},0`;
+    const pass = [request(0, 40), request(1, 30), 'f,0,,', request(2, 90), 'f,1,,', 'f,2,,', request(3, 120), 'f,3,,'];
+    const [once, twelve] = [1, 12].map((passes) => traceOf(`${passes}.csv`, ...Array(passes).fill(pass).flat()));
+    const flags = ['--capacity', '128MiB', ...SEGMENTS];
+    expect(cli(['replay', once, ...flags]).status).toBe(0);
+    expect(cli(['replay', twelve, ...flags]).status).toBe(1);
+
+    const { json } = tune([once, ...flags, '--json']);
+    expect(json.results.find(({ isDefault }) => isDefault).fits).toBe(false);
+    expect(cli(['replay', twelve, '--capacity', '128MiB'], json.recommendation.environment).status).toBe(0);
+  });
+
   it('refuses bad arguments', () => {
     expect(tune([])).toMatchObject({ status: 2, stderr: expect.stringContaining('one trace file') });
     expect(tune([STRANDING, '--capacity', 'big'])).toMatchObject({
@@ -102,7 +116,7 @@ describe('the search', () => {
     const trace = await readTrace(traceOf('long.csv', ...rows), {});
     vi.spyOn(performance, 'now').mockReturnValue(30_000).mockReturnValueOnce(0).mockReturnValueOnce(0);
     const budget = new Budget(trace, () => {});
-    expect(budget.replay({}, GiB)).toBeUndefined();
+    expect(budget.replay({}, GiB, 1)).toBeUndefined();
     expect(budget.spent).toBeGreaterThan(0);
     expect(search(trace, [true], GiB, () => {})).toEqual({ measured: [], settingsReplayed: 0, finished: false });
   });

@@ -16,7 +16,7 @@ if [ ! -e "$include/cccl/cub" ]; then
 fi
 
 cxx() { g++ -std=c++17 -O2 -DNDEBUG -pthread -Wall -isystem "$include" -isystem "$include/cccl" "$@"; }
-stale() { [ ! -e "$1" ] || [ -n "$(find . ../sim/cost_model.h -type f -newer "$1")" ]; }
+stale() { [ ! -e "$1" ] || [ -n "$(find . ../../native/backend/cost_model.h -type f -newer "$1")" ]; }
 stale "$bin/peer_torch" || exit 0
 
 # libc10_cuda.so asks for symbols versioned libcudart.so.13, which --default-symver gives.

@@ -11,11 +11,13 @@
 #include <unordered_map>
 #include <utility>
 
-#include "../sim/cost_model.h"
+#include "../../native/backend/cost_model.h"
 
 CountingDevice countingDevice{};
 
 namespace {
+
+namespace cost_model = cuda_allocator::cost_model;
 
 constexpr std::uint64_t kPage = 2 << 20;
 auto& sizes = *new std::unordered_map<std::uint64_t, std::uint64_t>;     // by pointer or handle

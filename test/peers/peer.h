@@ -11,7 +11,7 @@ struct Usage {
   std::uint64_t bytes;
   std::uint64_t peakBytes;
   std::uint64_t calls;    // ours: of any kind; the peers': those that have a cost
-  double modelledMicros;  // by test/sim/cost_model.h
+  double modelledMicros;  // by native/backend/cost_model.h
 };
 
 // Called once in each process.

@@ -4,10 +4,12 @@
 #include <string_view>
 #include <type_traits>
 
+#include "../../native/backend/cost_model.h"
 #include "capture.h"
-#include "cost_model.h"
 
 namespace sim {
+
+namespace cost_model = cuda_allocator::cost_model;
 
 enum Trait : unsigned {
   kPlain = 0,

@@ -7,14 +7,16 @@ import type { Trace } from '../../trace/trace.js';
 import { allocatorOptions, BACKEND_FLAGS } from '../allocator-flags.js';
 import { type BackendInUse, describeBackend, findBackend, freeBytes } from '../backend.js';
 import { type Baselines, formatBaselines, measureBaselines } from '../baselines.js';
+import { ampleCapacity, cardFor, LARGEST_CARD, PASSES } from '../capacity.js';
 import { type Command, type FlagValues, JSON_FLAG, UsageError } from '../command.js';
 import { ignoreEnvironment } from '../environment.js';
-import { formatRatio, formatTime } from '../format.js';
+import { formatMilliseconds, formatRatio, formatTime } from '../format.js';
 import { loadTrace } from '../load.js';
-import { ampleCapacity, measurePlacement, type Placement } from '../placement.js';
+import { measurePlacement, type Placement, TIGHT } from '../placement.js';
 import { type AllocatorOptions, isOutOfMemory } from '../player.js';
 import { type ShowProgress, withProgress } from '../progress.js';
 import { RawDriver } from '../raw-driver.js';
+import { streamsCaveat, streamsInUse } from '../streams.js';
 import { formatTable } from '../table.js';
 import { HOT_LOOP_BYTES, timeHotLoop, timeTrace } from '../timing.js';
 import { WORKLOADS, workloadFile } from '../workloads.js';
@@ -44,9 +46,17 @@ interface Result extends Placement {
 /** What `--json` prints. */
 interface Report extends BackendInUse {
   placementBackend: 'host';
+  passes: number;
   hotLoop: { bytes: number; results: { setting: string; nsPerPair: number }[] };
   baselines: Baselines | null;
-  workloads: { name: string; events: number; peakRequestedBytes: number; results: Result[] }[];
+  workloads: {
+    name: string;
+    events: number;
+    streams: number;
+    peakRequestedBytes: number;
+    cardBytes: number;
+    results: Result[];
+  }[];
 }
 
 export const bench: Command = {
@@ -78,7 +88,7 @@ function fileOf(operand: string): string {
 }
 
 function measure(traces: Map<string, Trace>, backend: BackendInUse, show: ShowProgress): Report {
-  // The mode is spelled out so that the host places as the device does, even one without virtual memory.
+  // The mode is spelled out so that the host replays in the device's mode, even if that lacks virtual memory.
   const base = { backend: backend.backend, device: backend.device, virtualMemory: backend.virtualMemory };
   // The raw driver also keeps the context alive. A real GPU would take most of a second to make one for each setting.
   using driver = backend.backend === 'cuda' ? new RawDriver(backend.device) : null;
@@ -92,6 +102,7 @@ function measure(traces: Map<string, Trace>, backend: BackendInUse, show: ShowPr
   return {
     ...backend,
     placementBackend: 'host',
+    passes: PASSES,
     hotLoop: {
       bytes: HOT_LOOP_BYTES,
       results: eachSetting('hot loop', (options) => ({ nsPerPair: timeHotLoop(options) })),
@@ -100,7 +111,9 @@ function measure(traces: Map<string, Trace>, backend: BackendInUse, show: ShowPr
     workloads: [...traces].map(([name, trace]) => ({
       name,
       events: trace.events,
+      streams: streamsInUse(trace),
       peakRequestedBytes: trace.peakLiveBytes,
+      cardBytes: cardFor(trace),
       results: eachSetting(name, (options) => measureTrace(trace, options, backend)),
     })),
   };
@@ -128,15 +141,16 @@ function formatReport(report: Report): string {
   const hotRows = hotLoop.results.map(({ setting, nsPerPair }) => [`  ${setting}`, formatTime(nsPerPair)]);
   const notes = [
     'Per pair is one alloc and one free from JavaScript, on a warm cache. Ratios are to the peak live bytes.',
-    'Smallest device is the least memory in which the workload completes; the other columns have ample memory.',
+    `Smallest device is the least memory for ${PASSES} passes, with everything freed between them.`,
+    "Reserved is the peak on the workload's card: the smallest common GPU with 15% to spare.",
+    `Driver times are modelled, not measured: one pass on the card, and on ${TIGHT.toFixed(2)}× the peak. Use them only to compare.`,
+    `Left idle is what emptyCache() cannot give back at the end of the workload, on ${formatSize(LARGEST_CARD)}.`,
   ];
   if (workloads.some(({ results }) => results.some(isCold))) {
     notes.push('* Too slow to finish a warm pass in the time allowed: this is the time from a cold start.');
   }
   if (report.backend !== 'host') {
-    notes.push(
-      'Times are from the cuda backend. The other columns were computed on the host backend, which places alike.',
-    );
+    notes.push('Per pair is from the cuda backend. The other columns were computed on the host backend.');
   }
   return [
     `Backend: ${describeBackend(report)}`,
@@ -147,19 +161,33 @@ function formatReport(report: Report): string {
   ].join('\n\n');
 }
 
-function formatWorkload({ name, events, peakRequestedBytes: live, results }: Report['workloads'][number]): string {
+function formatWorkload(workload: Report['workloads'][number]): string {
+  const { name, events, streams, peakRequestedBytes: live, cardBytes, results } = workload;
   const about = WORKLOADS.has(name) ? `${WORKLOADS.get(name)}; ` : '';
+  const heading = [
+    '  setting',
+    'per pair',
+    'smallest device',
+    'reserved',
+    'driver',
+    `at ${TIGHT.toFixed(2)}×`,
+    'left idle',
+  ];
   const rows = results.map((result) => [
     `  ${result.setting}`,
     result.nsPerPair === null ? 'skipped' : `${isCold(result) ? '*' : ''}${formatTime(result.nsPerPair)}`,
-    formatRatio(result.peakReservedBytes, live),
     `${formatSize(result.smallestDeviceBytes)} (${formatRatio(result.smallestDeviceBytes, live)})`,
-    formatCount(result.driverCalls),
+    result.onCard ? formatRatio(result.onCard.peakReservedBytes, live) : 'fails',
+    ...[result.onCard, result.onTightDevice].map((pass) =>
+      pass ? formatMilliseconds(pass.modelledDriverMs) : 'fails',
+    ),
+    result.idleBytes === null ? 'fails' : formatSize(result.idleBytes),
   ]);
   return [
-    `${name}: ${about}${formatCount(events)} events, ${formatSize(live)} peak live`,
-    formatTable([['  setting', 'per pair', 'reserved / live', 'smallest device', 'driver calls'], ...rows], 1),
+    `${name}: ${about}${formatCount(events)} events, ${formatSize(live)} peak live, ${formatSize(cardBytes)} card`,
+    formatTable([heading, ...rows], 1),
     ...results.filter(({ skipped }) => skipped).map(({ setting, skipped }) => `  Not timed: ${setting} ${skipped}.`),
+    ...streamsCaveat(streams),
   ].join('\n');
 }
 

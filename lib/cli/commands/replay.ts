@@ -6,12 +6,13 @@ import { formatCount } from '../../trace/limits.js';
 import { lineOf, type Trace } from '../../trace/trace.js';
 import { allocatorOptions, BACKEND_FLAGS, limitWithin, OPTION_FLAGS } from '../allocator-flags.js';
 import { type BackendInUse, describeBackend, findBackend, freeBytes } from '../backend.js';
+import { ampleCapacity } from '../capacity.js';
 import { type Command, type FlagValues, JSON_FLAG, UsageError } from '../command.js';
 import { formatRatio, formatTime } from '../format.js';
 import { loadTrace, TRACE_FLAGS } from '../load.js';
-import { ampleCapacity } from '../placement.js';
 import { type AllocatorOptions, driverCalls, isOutOfMemory, Player } from '../player.js';
 import { type ShowProgress, withProgress } from '../progress.js';
+import { streamsCaveat, streamsInUse } from '../streams.js';
 import { formatTable } from '../table.js';
 
 const EVENTS_PER_UPDATE = 1024;
@@ -58,7 +59,8 @@ async function run(operands: string[], flags: FlagValues): Promise<number> {
   const report = await withProgress((show) =>
     play(trace, { ...options, backend: backend.backend, limit }, backend, show),
   );
-  console.log(flags.json ? JSON.stringify(report, null, 2) : formatReport(report));
+  const caveat = backend.backend === 'host' ? streamsCaveat(streamsInUse(trace)) : [];
+  console.log(flags.json ? JSON.stringify(report, null, 2) : [formatReport(report), ...caveat].join('\n\n'));
   if (!report.failure) return 0;
 
   console.error(`cuda-allocator: ${located(trace.file, report.failure.line, report.failure.message)}`);

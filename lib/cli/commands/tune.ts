@@ -2,6 +2,7 @@
 
 import { parseSize } from '../../common/size.js';
 import { allocatorOptions } from '../allocator-flags.js';
+import { PASSES } from '../capacity.js';
 import { type Command, type FlagValues, JSON_FLAG, UsageError } from '../command.js';
 import { ignoreEnvironment } from '../environment.js';
 import { loadTrace, TRACE_FLAGS } from '../load.js';
@@ -13,7 +14,8 @@ export const tune: Command = {
   usage: 'tune FILE [options]',
   description: [
     'Searches both thresholds and both modes for the setting that suits a trace, and fails if none fits.',
-    'It needs no GPU: placement is the same on the host backend, where the search runs.',
+    `A setting fits if it completes ${PASSES} passes of the trace, with everything freed in between.`,
+    'The search runs on the host backend and needs no GPU. With several busy streams, a GPU can need more.',
   ].join('\n'),
   flags: {
     capacity: { value: 'SIZE', help: 'The memory to fit in, such as 24GiB (default: look for the smallest device)' },

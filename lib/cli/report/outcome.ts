@@ -3,7 +3,7 @@
 import type { OutOfMemoryError } from '../../index.js';
 import { parseEnvironment, parseOptions } from '../../pools/options.js';
 import { lineOf, type Trace } from '../../trace/trace.js';
-import { ampleCapacity } from '../placement.js';
+import { ampleCapacity } from '../capacity.js';
 import { type AllocatorOptions, driverCalls, isOutOfMemory, Player } from '../player.js';
 import { layoutOf } from './layout.js';
 import type { Moment, Outcome, Timeline } from './model.js';

@@ -4,7 +4,9 @@ import { formatSize } from '../../common/size.js';
 import { variableOf } from '../../pools/options.js';
 import { formatCount } from '../../trace/limits.js';
 import type { Trace } from '../../trace/trace.js';
+import { PASSES } from '../capacity.js';
 import { formatRatio } from '../format.js';
+import { streamsCaveat, streamsInUse } from '../streams.js';
 import { formatTable } from '../table.js';
 import { choose } from './choice.js';
 import type { Measured, Search } from './search.js';
@@ -24,7 +26,9 @@ interface Result {
 export interface Report {
   file: string;
   placementBackend: 'host';
+  passes: number;
   events: number;
+  streams: number;
   peakRequestedBytes: number;
   capacityBytes: number | null;
   endsInFailure: boolean;
@@ -43,7 +47,9 @@ export function reportOf(trace: Trace, capacity: number | undefined, search: Sea
   return {
     file: trace.file,
     placementBackend: 'host',
+    passes: PASSES,
     events: trace.events,
+    streams: streamsInUse(trace),
     peakRequestedBytes: trace.peakLiveBytes,
     capacityBytes: capacity ?? null,
     endsInFailure: failed,
@@ -83,8 +89,9 @@ export function formatReport(report: Report): string {
   const { capacityBytes, searchFinished, settingsReplayed } = report;
   const heading = formatTable([
     ['Trace', report.file],
-    ['Backend', 'host (placement is the same on a GPU, so none is used)'],
+    ['Backend', 'host (no GPU is used)'],
     ['Events', formatCount(report.events)],
+    ['Passes', `${report.passes}, with everything freed in between`],
     ['Peak live', formatSize(report.peakRequestedBytes)],
     ['Capacity', capacityBytes === null ? 'ample (set it with --capacity)' : formatSize(capacityBytes)],
     ['Settings', `${settingsReplayed} replayed${searchFinished ? '' : ', until the search had used its budget'}`],
@@ -94,7 +101,9 @@ export function formatReport(report: Report): string {
     report.recommendation && 'The recommendation therefore favours headroom. If it fails too, record and tune again.',
   ];
   const caveats = report.endsInFailure ? [caveat.filter(Boolean).join('\n')] : [];
-  return [heading, formatResults(report), ...caveats, formatVerdict(report)].join('\n\n');
+  return [heading, formatResults(report), ...caveats, ...streamsCaveat(report.streams), formatVerdict(report)].join(
+    '\n\n',
+  );
 }
 
 function formatResults({ results, recommendation, peakRequestedBytes }: Report): string {
@@ -112,13 +121,13 @@ function formatResults({ results, recommendation, peakRequestedBytes }: Report):
 }
 
 function formatVerdict(report: Report): string {
-  const { recommendation, capacityBytes } = report;
+  const { recommendation, capacityBytes, passes } = report;
   if (!recommendation) return formatShortfall(report);
   const { options, environment, isDefault, smallestDeviceBytes } = recommendation;
   const fit =
     capacityBytes === null
-      ? `completed in ${formatSize(smallestDeviceBytes)}`
-      : `completed in ${formatSize(capacityBytes)}, with ${formatSize(capacityBytes - smallestDeviceBytes)} to spare`;
+      ? `completed ${passes} passes in ${formatSize(smallestDeviceBytes)}`
+      : `completed ${passes} passes in ${formatSize(capacityBytes)}, with ${formatSize(capacityBytes - smallestDeviceBytes)} to spare`;
   const code = Object.entries(options).map(
     ([name, value]) => `${name}: ${typeof value === 'string' ? `'${value}'` : value}`,
   );
@@ -126,7 +135,7 @@ function formatVerdict(report: Report): string {
   return [
     isDefault
       ? `The defaults are best: their replay ${fit}.\nIf the program sets something else, remove that, or use:`
-      : `Recommended: the setting marked >, whose replay ${fit}. Before the first allocation:`,
+      : `Recommended: the setting marked >, whose replay ${fit}.\nBefore the first allocation:`,
     `  configure({ ${code.join(', ')} });`,
     'or in the environment:',
     `  ${variables.join(' ')}`,

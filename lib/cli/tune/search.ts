@@ -2,7 +2,7 @@
 
 import { Allocator } from '../../index.js';
 import type { Trace } from '../../trace/trace.js';
-import { ampleCapacity, roundDown } from '../placement.js';
+import { ampleCapacity, roundDown } from '../capacity.js';
 import { Budget, type Completed } from './budget.js';
 import { OFF, type Setting, Settings } from './settings.js';
 import { Trial } from './trial.js';

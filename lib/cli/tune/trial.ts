@@ -1,13 +1,16 @@
 // One setting, and what its replays have shown so far.
 
-import { GRANULE, smallestCapacity } from '../placement.js';
+import { GRANULE, PASSES, smallestCapacity, smallestSurviving } from '../capacity.js';
 import type { Budget, Completed, Outcome } from './budget.js';
 import type { Setting } from './settings.js';
 
 /** The share of the budget after which a setting's search stops, so that a slow one leaves some for the others. */
 const MOST_SPENT_ON_ONE = 0.1;
+/** For the smallest device. Settings closer than this count as equal anyway. */
+const TOLERANCE = 0.01;
 
 export class Trial {
+  /** By capacity, each of all the passes. */
   readonly #outcomes = new Map<number, Outcome>();
   #measured = false;
 
@@ -27,7 +30,7 @@ export class Trial {
     return [...this.#outcomes].some(([capacity, outcome]) => outcome && capacity >= this.floorBytes);
   }
 
-  /** Always a capacity at which a replay completed; infinite until one has. */
+  /** Always a capacity at which every pass completed; infinite until one has. */
   get smallestDeviceBytes(): number {
     return Math.min(...this.#successes().map(([capacity]) => capacity));
   }
@@ -35,7 +38,7 @@ export class Trial {
   completes(capacity: number): boolean {
     if (!this.#outcomes.has(capacity)) {
       const hopeless = capacity < this.floorBytes;
-      this.#outcomes.set(capacity, hopeless ? 'out of memory' : this.budget.replay(this.setting, capacity));
+      this.#outcomes.set(capacity, hopeless ? 'out of memory' : this.budget.replay(this.setting, capacity, PASSES));
     }
     return typeof this.#outcomes.get(capacity) === 'object';
   }
@@ -48,12 +51,21 @@ export class Trial {
     if (this.#successes().length === 0 && !this.completes(ample)) return;
     const stopAt = this.budget.spent + MOST_SPENT_ON_ONE;
     const reserved = Math.min(...this.#successes().map(([, run]) => run.peakReservedBytes));
-    // The answer is read from the outcomes, as a search that the budget cuts short may end on an untried capacity.
-    smallestCapacity(
+    const mayGoOn = (): boolean => this.budget.spent < stopAt && !this.budget.ranOut;
+    const allowed = (capacity: number): boolean => capacity > this.#lowerBound() && capacity >= this.floorBytes;
+    const once = smallestCapacity(
       peakLiveBytes,
       Math.max(reserved, GRANULE),
-      (capacity) => capacity > this.#lowerBound() && this.completes(capacity),
-      () => this.budget.spent < stopAt && !this.budget.ranOut,
+      (capacity) => allowed(capacity) && typeof this.budget.replay(this.setting, capacity, 1) === 'object',
+      mayGoOn,
+    );
+    // The answer is read from the outcomes, as a search that the budget cuts short may end on an untried capacity.
+    smallestSurviving(
+      once,
+      this.smallestDeviceBytes,
+      TOLERANCE,
+      (capacity) => allowed(capacity) && this.completes(capacity),
+      mayGoOn,
     );
   }
 

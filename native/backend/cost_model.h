@@ -1,11 +1,12 @@
 // What a driver call would cost on a GPU, in microseconds for one handle or segment of the given size.
 // The five virtual-memory calls are a fit to one H100's published figures (napplesty/zero-cuda-graph), and the other
 // two are estimates. The model is good for comparing policies, and may be three times off as a prediction.
+// Only benchmarks read it: `cuda-allocator bench` through the host backend, and the drivers under test/.
 #pragma once
 
 #include <cstdint>
 
-namespace cost_model {
+namespace cuda_allocator::cost_model {
 
 struct Cost {
   double fixed;
@@ -22,4 +23,4 @@ inline constexpr Cost kRelease{35, 0.22};
 inline constexpr Cost kAlloc{90, 0.1};
 inline constexpr Cost kFree{70, 0.3};
 
-}  // namespace cost_model
+}  // namespace cuda_allocator::cost_model
