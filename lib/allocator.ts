@@ -1,6 +1,7 @@
 // Private pools, each behind an Allocator.
 import './common/dispose.js';
 import { perThread } from './binding/per-thread.js';
+import { waitForBackground } from './binding/waits.js';
 import { type AllocOptions, parseAllocOptions, toBytes } from './buffers/alloc-arguments.js';
 import { allocate, allocatePlain } from './buffers/allocate.js';
 import { freeBuffer, revokeAll } from './buffers/any-buffer.js';
@@ -9,10 +10,11 @@ import { outOfRange } from './common/errors.js';
 import type { BufferInfo, Options, Size, Stats } from './common/types.js';
 import { sweep } from './lifetime/tracker.js';
 import { describeBuffers } from './observe/holders.js';
+import { outOfMemory } from './observe/out-of-memory.js';
 import type { Snapshot } from './observe/snapshot.js';
 import { summarizeDropped, summarizePool } from './observe/summary.js';
 import { type ConfiguredPool, changeOptions, withOptions } from './pools/configured-pool.js';
-import { emptyCacheInBackground, emptyCacheNow } from './pools/empty-cache.js';
+import { compactNow, emptyCacheInBackground, emptyCacheNow } from './pools/empty-cache.js';
 import { applyEnvironment } from './pools/environment.js';
 import { parseChanges, parseOptions } from './pools/options.js';
 import { Pool } from './pools/pool.js';
@@ -46,6 +48,8 @@ export let poolOf: (allocator: Allocator) => Pool;
  */
 export class Allocator {
   readonly #configured: ConfiguredPool;
+  /** Settles when the latest `sleep()` or `wake()` has, and is undefined once they all have. */
+  #latestChange: Promise<void> | undefined;
 
   constructor(options?: Options & { device?: number }) {
     const { shared, thread, device = 0 } = parseOptions(options);
@@ -88,6 +92,62 @@ export class Allocator {
     sweep();
     this.#configured.pool.open();
     return emptyCacheInBackground(this.#configured.pool);
+  }
+
+  /**
+   * As the top-level `compact()`, for this pool.
+   *
+   * @example
+   * const pool = new Allocator({ onPressure: () => pool.compact() });
+   */
+  compact(): number {
+    sweep();
+    return compactNow(this.#configured.pool);
+  }
+
+  /**
+   * Copies the live bytes to the host, and gives back all of the pool's device memory. Until `wake()` resolves, `alloc`
+   * and every copy throw `ERR_INVALID_STATE`, and the pointers must not be used.
+   *
+   * @example
+   * await pool.sleep(); // pool.stats().reservedBytes is now 0
+   */
+  sleep(): Promise<void> {
+    return this.#inTurn(async (pool) => {
+      sweep();
+      await waitForBackground(() => pool.startSleep());
+    });
+  }
+
+  /**
+   * Brings a sleeping pool's buffers back, at the same addresses. If they do not fit it rejects, and the pool sleeps on.
+   *
+   * @example
+   * await pool.wake();
+   * weights.read();
+   */
+  wake(): Promise<void> {
+    return this.#inTurn(async (pool) => {
+      sweep();
+      await waitForBackground(() => pool.startWake()).catch((error: NodeJS.ErrnoException) => {
+        throw error.code === 'ERR_OUT_OF_MEMORY' ? outOfMemory(pool, pool.deviceMemory(false).absentBytes, 0) : error;
+      });
+    });
+  }
+
+  /** Runs overlapping calls in order. It refers to `this` throughout, as a collected Allocator would close its pool. */
+  #inTurn(change: (pool: Pool) => Promise<void>): Promise<void> {
+    const run = async (): Promise<void> => {
+      try {
+        await change(this.#configured.pool);
+      } finally {
+        if (this.#latestChange === turn) this.#latestChange = undefined;
+        this.#configured.pool.open(); // throws if it was closed meanwhile
+      }
+    };
+    const turn: Promise<void> = this.#latestChange ? this.#latestChange.then(run, run) : run();
+    this.#latestChange = turn;
+    return turn.then(); // a promise of the caller's own, so that a rejection it ignores is still reported
   }
 
   configure(options: Options): void {

@@ -13,7 +13,7 @@ import { sweep } from './lifetime/tracker.js';
 import { describeBuffers } from './observe/holders.js';
 import type { Snapshot } from './observe/snapshot.js';
 import { summarizeDropped, summarizePinned, summarizePool } from './observe/summary.js';
-import { emptyCacheInBackground, emptyCacheNow } from './pools/empty-cache.js';
+import { compactNow, emptyCacheInBackground, emptyCacheNow } from './pools/empty-cache.js';
 import { parseChanges } from './pools/options.js';
 import type { Pool } from './pools/pool.js';
 import {
@@ -81,6 +81,18 @@ export function emptyCache(): number {
 export async function emptyCacheAsync(): Promise<number> {
   sweep();
   return emptyCacheInBackground();
+}
+
+/**
+ * As `emptyCache()`, and then gives back the idle parts of the handles that this thread's buffers hold. Addresses and
+ * bytes stay as they are. It waits for the device, and no other thread may use those buffers' pointers meanwhile.
+ *
+ * @example
+ * configure({ onPressure: () => compact() });
+ */
+export function compact(): number {
+  sweep();
+  return compactNow();
 }
 
 /** Sets options on the default allocators, for the whole process: on every device, unless one is named. */

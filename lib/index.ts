@@ -18,6 +18,7 @@ export {
   alloc,
   allocPinned,
   claim,
+  compact,
   configure,
   devices,
   emptyCache,

@@ -21,6 +21,7 @@ export interface SharedOptions {
   recycleThreshold?: number;
   limit?: NativeLimit;
   maxCached?: number;
+  headroom?: number;
   pinnedLimit?: NativeLimit;
   /** In milliseconds. 0 turns the timeout off. */
   idleTimeout?: number;
@@ -49,6 +50,9 @@ export interface DeviceMemory {
   totalBytes: number;
   /** Reserved on the same device by this process's other pools. */
   otherPoolBytes: number;
+  headroomBytes: number;
+  /** What a sleeping pool needs in order to wake. */
+  absentBytes: number;
 }
 
 interface Native {
@@ -112,6 +116,9 @@ interface Native {
   countForcedCollection(pool: number): void;
   validate(pool: number): void;
   emptyCache(pool?: number): number;
+  compact(pool?: number): number;
+  /** What `compact` would give back beyond the cache. */
+  compactableBytes(pool: number): number;
   cApi(): object;
   devicesInUse(): number[];
   devices(): DeviceInfo[];
@@ -151,6 +158,8 @@ interface Native {
   /** Returns what `startPinnedCopy` does. */
   startStagedCopy(slot: number, offset: number, toDevice: boolean, host: Uint8Array, awaited: boolean): number;
   startEmptyCache(pool?: number): number;
+  startSleep(pool: number): number;
+  startWake(pool: number): number;
   finish(wait: number, target?: Uint8Array): number;
 
   attachOnnxRuntime(library: string, pool: number): void;

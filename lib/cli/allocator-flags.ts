@@ -11,6 +11,7 @@ const FLAG_BY_OPTION: Record<Exclude<keyof Options, 'onPressure'>, Flag> = {
   recycleThreshold: { value: 'SIZE|off', help: 'Requests this large get a whole block, given back once freed' },
   limit: { value: 'SIZE|N%', help: 'Most bytes reserved, or a share of the capacity' },
   maxCached: { value: 'SIZE|off', help: 'Most idle bytes kept' },
+  headroom: { value: 'SIZE|off', help: 'Bytes of the device left free for others' },
   virtualMemory: { value: 'auto|true|false', help: 'Virtual memory, or segments if false' },
   pinnedLimit: { value: 'SIZE|N%', help: 'Most pinned bytes reserved' },
   idleTimeout: { value: 'MS|off', help: 'Time without an allocation after which the cache is emptied' },

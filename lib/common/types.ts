@@ -17,6 +17,8 @@ export interface Options {
   limit?: Size;
   /** The most idle bytes kept. */
   maxCached?: Size;
+  /** Growth leaves this much of the device free, for other libraries and processes. By default, none. */
+  headroom?: Size;
   /** The most pinned bytes reserved in the process, or a share of the machine's memory. By default, half of it. */
   pinnedLimit?: Size;
   /** Milliseconds without an allocation after which the cache is emptied. `Infinity`, the default, turns it off. */

@@ -12,6 +12,14 @@ export function emptyCacheNow(pool?: Pool): number {
   return released;
 }
 
+export function compactNow(pool?: Pool): number {
+  try {
+    return native.compact(pool?.open());
+  } finally {
+    publishReleases();
+  }
+}
+
 // Each run takes a thread, so a pool has one at a time, and the calls made meanwhile share the next.
 const emptying = perThread(
   'emptying',

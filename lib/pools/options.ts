@@ -37,6 +37,10 @@ function limit(value: unknown, name: string): NativeLimit {
   return { share: percent / 100 };
 }
 
+function headroom(value: unknown, name: string): number {
+  return typeof value === 'string' && /^off$/i.test(value.trim()) ? 0 : parseSize(value, name);
+}
+
 function timeout(value: unknown, name: string): number {
   if (isOff(value)) return 0;
   const expected = `milliseconds from 1 to ${LONGEST_TIMEOUT}, or Infinity`;
@@ -63,6 +67,7 @@ const PARSERS = {
   recycleThreshold: threshold,
   limit,
   maxCached: sizeOrOff,
+  headroom,
   pinnedLimit: limit,
   idleTimeout: timeout,
   backend: oneOf('auto', 'cuda', 'host'),

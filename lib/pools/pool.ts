@@ -106,6 +106,20 @@ export class Pool {
     return native.deviceMemory(this.open(), mayCreateContext);
   }
 
+  /** What `compact()` on this thread would give back beyond the cache. */
+  compactableBytes(): number {
+    return native.compactableBytes(this.open());
+  }
+
+  /** These two return a wait. */
+  startSleep(): number {
+    return native.startSleep(this.open());
+  }
+
+  startWake(): number {
+    return native.startWake(this.open());
+  }
+
   /** In address order. */
   *blocks(): Generator<Block> {
     const rows = native.listBlocks(this.open());

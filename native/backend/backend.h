@@ -47,8 +47,9 @@ class BackendError : public std::runtime_error {
 struct MemoryTraits {
   Bytes total;
   Bytes segmentMultiple;
-  bool lazy;         // untouched memory costs nothing, so a limit may exceed `total`
-  bool synchronous;  // no work is ever queued, so giving memory back never waits
+  bool lazy;                     // untouched memory costs nothing, so a limit may exceed `total`
+  bool synchronous;              // no work is ever queued, so giving memory back never waits
+  bool handlesKeepBytes = true;  // when they are unmapped
 };
 
 // A source of segments. It may also offer virtual memory. Every call is thread-safe.

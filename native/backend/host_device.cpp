@@ -25,7 +25,7 @@ class HostDevice final : public Device {
  public:
   explicit HostDevice(Bytes segmentMultiple) : segmentMultiple_(segmentMultiple) {}
 
-  MemoryTraits traits() const override { return {total_, segmentMultiple_, true, true}; }
+  MemoryTraits traits() const override { return {total_, segmentMultiple_, true, true, false}; }
   Bytes freeBytes() override { return minusOrZero(total_, granted_); }
 
   Address allocateSegment(Bytes size) override {
@@ -43,7 +43,7 @@ class HostDevice final : public Device {
     charge(cost_model::kFree, size);
   }
 
-  // Only idle handles move, so a handle needs no contents: it is the right to commit that many bytes.
+  // A handle has no contents: it is the right to commit that many bytes.
   void checkVirtualMemory() override {}
   Bytes granularity() override { return segmentMultiple_; }
   Address reserveRange(Bytes size, Bytes /*alignment*/) override {

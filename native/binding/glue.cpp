@@ -55,6 +55,8 @@ Napi::Error currentError(Napi::Env env) {
     return coded(env, "ERR_ALLOCATOR_CLOSED", error.what());
   } catch (const InvalidState& error) {
     return coded(env, "ERR_INVALID_STATE", error.what());
+  } catch (const WrongState& error) {
+    return coded(env, "ERR_INVALID_STATE", error.what());
   } catch (const std::out_of_range& error) {
     return Napi::RangeError::New(env, error.what());
   } catch (const std::bad_alloc&) {
@@ -90,6 +92,7 @@ Options toOptions(Napi::Value value) {
   read("recycleThreshold", options.recycleThreshold, toBytes);
   read("limit", options.limit, toLimit);
   read("maxCached", options.maxCached, toBytes);
+  read("headroom", options.headroom, toBytes);
   read("pinnedLimit", options.pinnedLimit, toLimit);
   read("idleTimeout", options.idleTimeout, toDuration);
   read("virtualMemory", options.virtualMemory, toVirtualMemory);

@@ -1,4 +1,6 @@
 // Opening, configuring, reading and closing pools.
+#include <unordered_set>
+
 #include "binding/glue.h"
 #include "include/cuda_allocator.h"
 #include "runtime/configuration.h"
@@ -114,6 +116,8 @@ Napi::Value deviceMemory(ThreadState& state, const Info& info) {
   Bytes inOtherPools = 0;
   for (const PoolPtr& other : pool->othersOnDevice()) inOtherPools += other->counters().reservedBytes;
   result.Set("otherPoolBytes", toNumber(info.Env(), inOtherPools));
+  result.Set("headroomBytes", toNumber(info.Env(), pool->settings().headroom));
+  result.Set("absentBytes", toNumber(info.Env(), pool->absentBytes()));
   return result;
 }
 
@@ -127,6 +131,30 @@ void validate(ThreadState& state, const Info& info) { poolAt(state, info)->valid
 
 Napi::Value emptyCache(ThreadState& state, const Info& info) {
   return toNumber(info.Env(), info[0].IsUndefined() ? registry().emptyCache() : poolAt(state, info)->emptyCache());
+}
+
+Owns ownedByThisThread(ThreadState& state) {
+  std::unordered_set<const Block*> blocks;
+  for (std::uint32_t id = 0; id < state.slots.limit(); id++) {
+    if (const Slot* slot = state.slots.find(id); slot && slot->block) blocks.insert(slot->block);
+  }
+  return [blocks = std::move(blocks)](const Block& block) { return blocks.contains(&block); };
+}
+
+Napi::Value compact(ThreadState& state, const Info& info) {
+  const Owns owns = ownedByThisThread(state);
+  if (!info[0].IsUndefined()) return toNumber(info.Env(), poolAt(state, info)->compact(owns));
+  Bytes released = 0;
+  for (const PoolPtr& pool : registry().sharedPools()) released += pool->compact(owns);
+  return toNumber(info.Env(), released);
+}
+
+Napi::Value compactableBytes(ThreadState& state, const Info& info) {
+  try {
+    return toNumber(info.Env(), poolAt(state, info)->compactableBytes(ownedByThisThread(state)));
+  } catch (const BackendError&) {
+    return toNumber(info.Env(), 0);  // compact() would fail too
+  }
 }
 
 Napi::Value cApi(ThreadState& /*state*/, const Info& info) {
@@ -192,6 +220,8 @@ void exportPools(Exports& exports) {
   exports.add<countForcedCollection>("countForcedCollection");
   exports.add<validate>("validate");
   exports.add<emptyCache>("emptyCache");
+  exports.add<compact>("compact");
+  exports.add<compactableBytes>("compactableBytes");
   exports.add<cApi>("cApi");
   exports.add<devicesInUse>("devicesInUse");
   exports.add<devices>("devices");

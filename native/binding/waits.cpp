@@ -102,19 +102,16 @@ Napi::Value startStagedCopy(ThreadState& state, const Info& info) {
   return watchIf(flagAt(info, 4), state, wait);
 }
 
-// On a thread of its own, since it may wait for the GPU for any length of time.
-Napi::Value startEmptyCache(ThreadState& state, const Info& info) {
-  std::vector<PoolPtr> pools =
-      info[0].IsUndefined() ? PoolRegistry::instance().sharedPools() : std::vector{state.pools.at(idAt(info, 0)).pool};
+// Runs `work` on a thread of its own, since it may wait for the GPU for any length of time.
+Napi::Value startInBackground(ThreadState& state, std::function<Bytes()> work) {
   const auto wait = std::make_shared<Wait>();
   const std::uint32_t id = add(state, wait);
   try {
-    std::thread([pools = std::move(pools), wait, notifier = state.notifier, id] {
+    std::thread([work = std::move(work), wait, notifier = state.notifier, id] {
       try {
-        Bytes released = 0;
-        for (const PoolPtr& pool : pools) released += pool->emptyCache();
+        const Bytes result = work();
         const std::lock_guard lock(wait->mutex);
-        wait->result = released;
+        wait->result = result;
       } catch (const std::exception&) {
         const std::lock_guard lock(wait->mutex);
         wait->failure = std::current_exception();
@@ -122,10 +119,42 @@ Napi::Value startEmptyCache(ThreadState& state, const Info& info) {
       notifier->notify(id);
     }).detach();
   } catch (const std::exception&) {
-    wait->failure = std::current_exception();
-    state.notifier->notify(id);
+    state.waits.erase(id);
+    if (state.waits.empty()) state.notifier->keepLoopAlive(state.env, false);
+    throw;
   }
-  return toNumber(info.Env(), id);
+  return toNumber(state.env, id);
+}
+
+Napi::Value startEmptyCache(ThreadState& state, const Info& info) {
+  std::vector<PoolPtr> pools =
+      info[0].IsUndefined() ? PoolRegistry::instance().sharedPools() : std::vector{state.pools.at(idAt(info, 0)).pool};
+  return startInBackground(state, [pools = std::move(pools)] {
+    Bytes released = 0;
+    for (const PoolPtr& pool : pools) released += pool->emptyCache();
+    return released;
+  });
+}
+
+Napi::Value startSleep(ThreadState& state, const Info& info) {
+  const PoolPtr pool = state.pools.at(idAt(info, 0)).pool;
+  const bool begun = pool->beginSleep();
+  try {
+    return startInBackground(state, [pool, begun] {
+      if (begun) pool->finishSleep();
+      return Bytes{0};
+    });
+  } catch (...) {
+    if (begun) pool->cancelSleep();
+    throw;
+  }
+}
+
+Napi::Value startWake(ThreadState& state, const Info& info) {
+  return startInBackground(state, [pool = state.pools.at(idAt(info, 0)).pool] {
+    pool->wake();
+    return Bytes{0};
+  });
 }
 
 // Ends a wait, blocking if its work is not done yet, and hands over the bytes of a staged read.
@@ -160,6 +189,8 @@ void exportWaits(Exports& exports) {
   exports.add<startPinnedCopy>("startPinnedCopy");
   exports.add<startStagedCopy>("startStagedCopy");
   exports.add<startEmptyCache>("startEmptyCache");
+  exports.add<startSleep>("startSleep");
+  exports.add<startWake>("startWake");
   exports.add<finish>("finish");
 }
 

@@ -23,6 +23,7 @@ struct Accounts {
   Bytes leavingBytes = 0;   // the part of pendingBytes that is bound for the driver
   Bytes askedOfDriver = 0;  // in calls that have not yet returned
   Bytes releasedBytes = 0;  // over the pool's life
+  Bytes absentBytes = 0;    // the part of reservedBytes in displaced handles that the driver has not granted
 
   void setLimits(const Settings& settings, const MemoryTraits& traits) {
     const Limit& limit = settings.limit;
@@ -44,8 +45,17 @@ struct Accounts {
     count.allocatedBytes -= block.size;
   }
   void reserved(Bytes size) noexcept {
+    addAbsent(size);
+    returned(size);
+  }
+  void addAbsent(Bytes size) noexcept {
+    count.reservedBytes += size;
+    absentBytes += size;
+  }
+  void returned(Bytes size) noexcept {
     count.driverAllocs++;
-    count.peakReservedBytes = std::max(count.peakReservedBytes, count.reservedBytes += size);
+    absentBytes -= size;
+    count.peakReservedBytes = std::max(count.peakReservedBytes, grantedBytes());
   }
   void leaving(Bytes size) noexcept {
     count.pendingBytes += size;
@@ -53,18 +63,24 @@ struct Accounts {
   }
   void released(Bytes size) noexcept {
     count.driverFrees++;
+    releasedBytes += size;
+    absentBytes += size;
+    dropAbsent(size);
+  }
+  void dropAbsent(Bytes size) noexcept {
     count.pendingBytes -= size;
     count.reservedBytes -= size;
     leavingBytes -= size;
-    releasedBytes += size;
+    absentBytes -= size;
   }
   void resetPeaks() noexcept {
     peakRequestedBytes = requestedBytes;
     count.peakAllocatedBytes = count.allocatedBytes;
-    count.peakReservedBytes = count.reservedBytes;
+    count.peakReservedBytes = grantedBytes();
   }
 
   std::uint64_t liveBlocks() const { return count.allocs - count.frees - count.collected; }
+  Bytes grantedBytes() const { return count.reservedBytes - absentBytes; }
   Bytes held() const { return count.reservedBytes - count.pendingBytes; }
   // How far the pool is over its limit or over maxCached.
   Bytes excess() const { return minusOrZero(held(), std::min(count.limitBytes, count.allocatedBytes + maxCached)); }
@@ -77,8 +93,13 @@ struct Accounts {
     Counters counters = count;
     counters.requestedBytes = requestedBytes;
     counters.peakRequestedBytes = peakRequestedBytes;
-    counters.cachedBytes = held() - count.allocatedBytes;
-    counters.releasableBytes = releasable;
+    // These count only memory that is on the device, so all are zero while the pool sleeps.
+    counters.reservedBytes = grantedBytes();
+    counters.allocatedBytes = std::min(count.allocatedBytes, counters.reservedBytes);
+    const Bytes idle = counters.reservedBytes - counters.allocatedBytes;
+    counters.pendingBytes = std::min(count.pendingBytes, idle);
+    counters.cachedBytes = idle - counters.pendingBytes;
+    counters.releasableBytes = std::min(releasable, idle);
     counters.liveBuffers = liveBlocks();
     counters.cacheHits = count.allocs - count.cacheMisses;
     return counters;

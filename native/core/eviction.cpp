@@ -13,9 +13,13 @@ Bytes evictFromBlock(PoolState& state, Block* block, Bytes wanted, Fate fate) {
   Bytes evicted = 0;
   while (block && evicted < wanted) {
     const Backing* backing = policy::backingToRelease(state.backings, *block);
-    if (!backing) break;
+    if (!backing || (backing->handle && backing->handle.get() == state.handleInUse)) break;
     PendingList::Prepared entry(fencesOf(lane));
     entry->handle = backing->handle;
+    if (const Displacement* displaced = backing->handle ? backing->handle->displaced.get() : nullptr) {
+      entry->mapped = displaced->mapped;
+      entry->granted = displaced->granted;
+    }
     state.layout.nodes.ensure(2);
     Block* idle = state.layout.claim(block, backing->address, backing->end());
     block = idle->address == start ? nullptr : idle->before;

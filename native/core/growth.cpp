@@ -2,12 +2,14 @@
 #include "core/growth.h"
 
 #include "core/eviction.h"
+#include "core/headroom.h"
 
 namespace cuda_allocator {
 
 Block* Growth::advance() {
   try {
-    if (!std::exchange(measured_, true)) measureRoom();
+    if (!std::exchange(begun_, true)) begin();
+    measureRoom();
     return inRange_ ? growRangeOrFallBack() : growSegment();
   } catch (const BackendError& error) {
     if (!error.outOfMemory()) throw;
@@ -16,20 +18,25 @@ Block* Growth::advance() {
   }
 }
 
-void Growth::measureRoom() {
-  bool trustsReport = false;
+void Growth::begin() {
   {
     const auto state = state_.lock();
     Bytes& demand = state->history.demand;
     demand = std::max(demand, state->accounts.count.allocatedBytes + request_.size());
-    trustsReport = !state->traits.lazy && effort_ != Effort::Regardless;
     inRange_ = state->virtualMemory && request_.sizeClass <= SizeClass::Large;
     page_ = state->page;
-    // Read before the driver is asked: a release in between then overstates the room, which the driver corrects.
-    deviceRoom_ = state->accounts.count.reservedBytes;
+    keepsHeadroom_ = state->settings.headroom > 0;
+    asksDriver_ = keepsHeadroom_ || (!state->traits.lazy && effort_ != Effort::Regardless);
   }
   missing_ = request_.size();
-  deviceRoom_ += trustsReport ? request_.memory.freeBytes() : kLargestSize;
+}
+
+// The driver refuses what the device lacks, but only this figure keeps the headroom, so that is read anew each time.
+void Growth::measureRoom() {
+  if (!std::exchange(asksDriver_, keepsHeadroom_)) return;
+  const DeviceRoom room = measureDeviceRoom(state_, request_.memory);
+  deviceRoom_ = room.most;
+  headroomDeficit_ = room.deficit;
 }
 
 policy::Situation Growth::situation(const PoolState& state) const {
@@ -44,7 +51,8 @@ Bytes Growth::toEvict(const PoolState& state) const {
 }
 
 Bytes Growth::deviceShortfall(const PoolState& state) const {
-  return refused_ ? missing_ : minusOrZero(missing_ + state.accounts.count.reservedBytes, deviceRoom_);
+  return refused_ ? missing_
+                  : minusOrZero(missing_ + headroomDeficit_ + state.accounts.count.reservedBytes, deviceRoom_);
 }
 
 Block* Growth::growRangeOrFallBack() {

@@ -22,7 +22,7 @@ class Growth {
   enum class Effort : std::uint8_t {
     Quick,
     Thorough,    // look at every idle handle for one to move
-    Regardless,  // also disregard the free bytes that the driver reports
+    Regardless,  // also disregard the free bytes that the driver reports, unless there is headroom to keep
   };
 
   Growth(Guarded<PoolState>& state, Releaser& releaser, Request& request, Effort effort)
@@ -45,6 +45,7 @@ class Growth {
  private:
   struct Piece;
 
+  void begin();
   void measureRoom();
   policy::Situation situation(const PoolState& state) const;
   Block* growSegment();
@@ -63,10 +64,13 @@ class Growth {
   Releaser& releaser_;
   Request& request_;
   const Effort effort_;
-  bool measured_ = false;
+  bool begun_ = false;
+  bool keepsHeadroom_ = false;
+  bool asksDriver_ = false;
   bool inRange_ = false;
   bool refused_ = false;
-  Bytes deviceRoom_ = 0;  // the most that the pool could reserve, when the driver was asked
+  Bytes headroomDeficit_ = 0;
+  Bytes deviceRoom_ = kLargestSize;  // the most that the pool could reserve, when the driver was asked
   Bytes page_ = 0;
   Bytes nextPiece_ = 0;    // the least that the next driver call can ask for
   Bytes missing_ = 0;      // of the whole request

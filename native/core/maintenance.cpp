@@ -13,6 +13,7 @@ using std::chrono::milliseconds;
 // A miss does the same work by itself, so the background need not hurry and compete with it.
 constexpr microseconds kFirstLook(2048);
 constexpr microseconds kLongestPause = milliseconds(20);
+constexpr microseconds kHeadroomPeriod = milliseconds(100);
 
 std::atomic<std::uint64_t> lastTimer = 0;
 
@@ -30,6 +31,31 @@ void Maintenance::wake() noexcept {
     Poller::forReleases().add(std::move(task), kFirstLook);
   } catch (const std::exception&) {
     state_ = State::Asleep;  // the next miss or emptyCache() does the work
+  }
+}
+
+void Maintenance::watch() noexcept {
+  watchIdleness();
+  watchHeadroom();
+}
+
+// The driver does not announce that others have allocated, so a pool with headroom to keep looks now and then.
+void Maintenance::watchHeadroom() noexcept {
+  const auto needed = [this] { return chores_.settings().headroom > 0 && chores_.counters().reservedBytes > 0; };
+  if (watchingHeadroom_ || !needed() || watchingHeadroom_.exchange(true)) return;
+  auto task = [this, needed, weak = owner_.lifetime()]() -> std::optional<microseconds> {
+    const std::shared_ptr<void> pool = weak.lock();
+    if (!pool) return std::nullopt;
+    chores_.keepHeadroom();
+    if (needed()) return kHeadroomPeriod;
+    watchingHeadroom_ = false;
+    watchHeadroom();  // for a miss that has just found this task running
+    return std::nullopt;
+  };
+  try {
+    Poller::forReleases().add(std::move(task), kHeadroomPeriod);
+  } catch (const std::exception&) {
+    watchingHeadroom_ = false;
   }
 }
 

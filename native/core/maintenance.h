@@ -1,4 +1,5 @@
-// When a pool works in the background: on its pending list, and on emptying its cache once it has been idle.
+// When a pool works in the background: on its pending list, on emptying its cache once it has been
+// idle, and on keeping its headroom.
 #pragma once
 
 #include <atomic>
@@ -15,6 +16,7 @@ class Maintenance {
     // One round of work on the pending list. Returns whether none is left.
     virtual bool workOnce() = 0;
     virtual void emptyCacheLater() = 0;
+    virtual void keepHeadroom() = 0;
     virtual Counters counters() = 0;
     virtual Settings settings() = 0;
 
@@ -26,8 +28,8 @@ class Maintenance {
 
   // Has workOnce() called, soon and then repeatedly, until no work is left.
   void wake() noexcept;
-  // Starts the idle timer unless it runs. It stops by itself when nothing is reserved.
-  void watchIdleness() noexcept;
+  // Starts the idle timer and the watch on the headroom, unless they run. Both stop when nothing is reserved.
+  void watch() noexcept;
   void stopWatchingIdleness() noexcept { timer_ = 0; }
 
  private:
@@ -37,9 +39,13 @@ class Maintenance {
     Dozing,  // one more round without a wake() ends the task; until then, a steady loop need not restart it
   };
 
+  void watchIdleness() noexcept;
+  void watchHeadroom() noexcept;
+
   Chores& chores_;
   PoolOwner& owner_;
   std::atomic<State> state_ = State::Asleep;
+  std::atomic<bool> watchingHeadroom_ = false;
   std::atomic<std::uint64_t> timer_ = 0;  // the id of the timer that runs; one that finds another id here stops
 };
 

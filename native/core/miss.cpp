@@ -20,6 +20,7 @@ std::atomic<unsigned> missesRunning = 0;
 Request Miss::begin(PoolState& state, Bytes bytes, const std::shared_ptr<Stream>& stream) {
   const Counters& count = state.accounts.count;
   if (state.closed) throw PoolClosed();
+  if (state.refusing) throw asleepError();
   if (bytes > minusOrZero(count.limitBytes, count.allocatedBytes)) throw OutOfMemory();
   Lane& lane = state.layout.lanes.findOrAdd(stream);
   lane.misses++;
@@ -55,6 +56,7 @@ Miss::Outcome Miss::advance() {
     return {state->makeLive(request_.lane, state->layout.addRegion(0, 0, SizeClass::Empty), 0)};
   }
   while (step_ < policy::kMissOrder.size() || worthStartingOver()) {
+    if (state_.lock()->presence == Presence::Interrupted) throw interruptedError();
     Outcome outcome = runStep();
     waited_ = !outcome.fences.empty();
     if (outcome.block || waited_) return outcome;
@@ -103,7 +105,8 @@ bool Miss::worthStartingOver() {
     const auto state = state_.lock();
     const Accounts& accounts = state->accounts;
     const Bytes underLimit = minusOrZero(accounts.count.limitBytes, state->backings.heldBytes());
-    if (state->closed || request_.size() > std::min(underLimit, obtainable + state->releasable())) return false;
+    obtainable = minusOrZero(obtainable + state->releasable(), state->settings.headroom);
+    if (state->refusing || request_.size() > std::min(underLimit, obtainable)) return false;
   }
   std::this_thread::yield();
   aloneSince_ = missesRunning == 1 ? std::optional(missesBegun.load()) : std::nullopt;

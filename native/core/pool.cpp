@@ -1,6 +1,7 @@
 #include "core/pool.h"
 
 #include "core/eviction.h"
+#include "core/headroom.h"
 #include "core/miss.h"
 
 namespace cuda_allocator {
@@ -33,9 +34,10 @@ Block* Pool::allocate(Bytes bytes, const std::shared_ptr<Stream>& stream) {
 Block* Pool::serveMiss(Bytes bytes, const std::shared_ptr<Stream>& named) {
   const auto afterMiss = [&](Pool* /*pool*/) noexcept {
     wakeIfNeeded();
-    maintenance_.watchIdleness();
+    maintenance_.watch();
   };
   const std::unique_ptr<Pool, decltype(afterMiss)> howeverItEnds(this, afterMiss);
+  ensureAwake();
   Miss miss(state_, releaser_, owner_, bytes, named);
   for (;;) {
     const Miss::Outcome outcome = miss.advance();
@@ -44,6 +46,7 @@ Block* Pool::serveMiss(Bytes bytes, const std::shared_ptr<Stream>& named) {
     for (const Fence& fence : outcome.fences) fence.stream->waitUntil(fence.ticket);
   }
   if (closed()) throw PoolClosed();
+  if (state_.lock()->presence == Presence::Asleep) throw asleepError();
   throw OutOfMemory();
 }
 
@@ -97,7 +100,8 @@ void Pool::applySettings(const Settings& settings) {
 void Pool::configure(const Settings& settings) {
   applySettings(settings);
   maintenance_.stopWatchingIdleness();
-  maintenance_.watchIdleness();
+  maintenance_.watch();
+  keepHeadroom();
   releaser_.poll(nullptr, Releaser::kEveryStream);
   releaser_.run(Pending::Fate::Release);
   wakeIfNeeded();
@@ -154,6 +158,13 @@ void Pool::releaseWhatIsReady() {
 }
 
 Bytes Pool::emptyCache(Waiting waiting) {
+  // A sleep() or wake() that is still running holds some of a closed pool's memory, and its context.
+  std::unique_lock relocating(relocating_, std::defer_lock);
+  if (closed()) relocating.lock();
+  return releaseIdle(waiting);
+}
+
+Bytes Pool::releaseIdle(Waiting waiting) {
   const Bytes before = state_.lock()->accounts.releasedBytes;
   // A closed pool gets a second round, as nobody will call again for what the driver refused in the first.
   for (int round = 0; round < (closed() ? 2 : 1); round++) {
@@ -209,6 +220,25 @@ Reclaimed Pool::reclaim(Bytes wanted) {
   return reclaimed;
 }
 
+// Others may have grown into the headroom since the pool last did. The cache then makes way.
+void Pool::keepHeadroom() {
+  if (settings().headroom == 0) return;
+  std::unique_lock releasing(releasing_);
+  std::shared_ptr<Memory> memory;
+  {
+    const auto state = state_.lock();
+    if (state->refusing || state->releasable() == 0) return;
+    memory = state->memory;
+  }
+  try {
+    const DeviceRoom room = measureDeviceRoom(state_, *std::exchange(memory, nullptr));
+    const Bytes over = minusOrZero(state_.lock()->accounts.grantedBytes(), room.most);
+    releasing.unlock();
+    if (over > 0) reclaim(over);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next look tries again
+  }
+}
+
 void Pool::close() {
   {
     const auto state = state_.lock();
@@ -222,7 +252,7 @@ bool Pool::closeIfUnused() {
   {
     const auto state = state_.lock();
     if (state->accounts.liveBlocks() > 0 || state->misses > 0) return false;
-    state->closed = true;
+    state->closed = state->refusing = true;
   }
   close();
   return true;

@@ -2,6 +2,7 @@
 // Its one lock guards the bookkeeping and is never held across a driver call, so no thread waits behind another's.
 #pragma once
 
+#include "core/compaction.h"
 #include "core/inspect.h"
 #include "core/maintenance.h"
 #include "core/other_streams.h"
@@ -25,7 +26,7 @@ class Pool final : private Maintenance::Chores {
     if (!lane) return nullptr;
     return state->takeCached(*lane, policy::classify(bytes, state->thresholds), bytes, FreeIndex::kQuickProbes);
   }
-  // Throws OutOfMemory, PoolClosed or BackendError, and then has lost nothing but cache.
+  // Throws OutOfMemory, PoolClosed, WrongState or BackendError, and then has lost nothing but cache.
   Block* allocate(Bytes bytes, const std::shared_ptr<Stream>& stream);
 
   // Never waits for the GPU. Throws only std::bad_alloc, and then leaves the block live.
@@ -75,6 +76,35 @@ class Pool final : private Maintenance::Chores {
   // Gives back at least `wanted` bytes, if that many are idle, for another pool that is short.
   Reclaimed reclaim(Bytes wanted);
 
+  // Empties the cache, and then gives back the idle pages of the handles that only the caller's blocks touch.
+  // It does nothing while a graph capture is known to run. Returns the bytes given back.
+  Bytes compact(const Owns& owns);
+  // What compact() would give back beyond the cache.
+  Bytes compactableBytes(const Owns& owns);
+
+  // The owner makes these calls one at a time. beginSleep() is quick, and returns false if the pool is asleep already.
+  // Otherwise finishSleep() follows, which waits and copies, or else cancelSleep(). A sleep that throws has not
+  // happened.
+  bool beginSleep();
+  void finishSleep();
+  void cancelSleep() noexcept;
+  // If it throws, the pool is asleep and whole.
+  void wake();
+  // The device memory that wake() needs.
+  Bytes absentBytes() { return state_.lock()->accounts.absentBytes; }
+
+  // Held while work on a live block is queued, so that sleep() comes wholly before or after. Throws WrongState.
+  class Access {
+   public:
+    explicit Access(Pool& pool);
+    ~Access() { pool_.state_.lock()->accesses--; }
+    Access(const Access&) = delete;
+    Access& operator=(const Access&) = delete;
+
+   private:
+    Pool& pool_;
+  };
+
   // A closed pool allocates nothing and caches nothing. When its last block is gone it lets go of its device.
   void close();
   bool closeIfUnused();
@@ -93,6 +123,12 @@ class Pool final : private Maintenance::Chores {
   void wakeIfNeeded() noexcept;
   bool workOnce() override;
   void releaseWhatIsReady();
+  Bytes releaseIdle(Waiting waiting);
+  void keepHeadroom() override;
+  template <class Work>
+  void relocate(Work work);
+  void ensureAwake();
+  bool mayWaitForDevice();
 
   Guarded<PoolState> state_;
   PoolOwner& owner_;
@@ -102,6 +138,8 @@ class Pool final : private Maintenance::Chores {
   // Held by the background and by emptyCache(), never by an allocation or a free, and never while waiting for work.
   // Once emptyCache() has had it, the background holds no stream that would keep a closed pool's context.
   std::mutex releasing_;
+  // Makes compact(), sleep() and wake() take turns. A hit, a free and an ordinary miss never take it.
+  std::mutex relocating_;
 };
 
 }  // namespace cuda_allocator

@@ -13,6 +13,12 @@
 
 namespace cuda_allocator {
 
+enum class Presence : std::uint8_t {
+  Awake,
+  Asleep,       // from the call of sleep() to the end of wake()
+  Interrupted,  // a failure has left handles displaced; the next call that needs them tries to restore them
+};
+
 struct PoolState {
   PoolState(std::shared_ptr<Memory> source, std::shared_ptr<Stream> defaultStream)
       : layout(std::move(defaultStream)), traits(source->traits()), memory(std::move(source)) {}
@@ -20,7 +26,7 @@ struct PoolState {
   CUDA_ALLOCATOR_INLINE Block* takeCached(Lane& lane, SizeClass sizeClass, Bytes bytes, unsigned probes) {
     const Bytes size = roundUp(bytes, kAlignment);
     Block* fit = policy::findFit(lane, sizeClass, size, probes);
-    if (!fit || closed) return nullptr;
+    if (!fit || refusing) return nullptr;
     layout.nodes.ensure(1);
     return makeLive(lane, layout.cutFront(lane, fit, size), bytes);
   }
@@ -48,14 +54,22 @@ struct PoolState {
   Bytes releasable() noexcept { return accounts.count.reservedBytes - backings.heldBytes(); }
   Counters counters() noexcept { return accounts.report(releasable()); }
 
-  // Call after any change to `settings`, `virtualMemory` or `closed`.
+  // Call after any change to `settings`, `virtualMemory`, `closed` or `presence`.
   void applySettings() noexcept {
     accounts.setLimits(settings, traits);
-    if (closed) accounts.maxCached = 0;
+    refusing = closed || presence != Presence::Awake;
+    if (refusing) accounts.maxCached = 0;
     thresholds = policy::thresholdsFor(settings, virtualMemory);
   }
 
+  void setPresence(Presence next) noexcept {
+    presence = next;
+    applySettings();
+  }
+
+  bool refusing = false;  // closed or not awake, so that a hit checks one flag
   bool closed = false;
+  Presence presence = Presence::Awake;
   policy::Thresholds thresholds;
   Accounts accounts;
   Layout layout;
@@ -63,7 +77,9 @@ struct PoolState {
   Ranges ranges;
   PendingList pending;
   policy::History history;
-  unsigned misses = 0;  // in progress
+  unsigned misses = 0;                  // in progress
+  unsigned accesses = 0;                // copies and fills that are being queued or waited for
+  const Handle* handleInUse = nullptr;  // by a relocation, so not to be evicted
 
   Settings settings{.virtualMemory = VirtualMemory::Off};
   bool virtualMemory = false;

@@ -40,6 +40,7 @@ void Releaser::poll(const Stream* first, std::size_t others) {
 // Returns whether memory went back, which it does not while the handle is mapped elsewhere too.
 bool Releaser::callDriver(Pending& entry, Memory& memory) {
   const Block& block = *entry.blocks;
+  if (!entry.granted) return false;
   if (entry.isRange) {
     VirtualSource(memory).unreserve(block.address, block.size);
     return false;
@@ -73,7 +74,7 @@ std::optional<Bytes> Releaser::runOne(Fate fate) {
   }
   Block* block = entry->blocks;
   const Bytes size = block->size;
-  const bool leavesHole = entry->handle != nullptr;
+  const bool leavesHole = entry->handle && block->sizeClass != SizeClass::Empty;
   bool released = false;
   try {
     released = callDriver(*entry, *memory);
@@ -86,6 +87,7 @@ std::optional<Bytes> Releaser::runOne(Fate fate) {
   PendingList::Entries finished;
   const auto state = state_.lock();
   if (released) state->accounts.released(size);
+  if (!entry->granted) state->accounts.dropAbsent(size);
   state->pending.end(*entry, finished);
   if (!leavesHole) {
     state->layout.nodes.push(block);

@@ -63,6 +63,14 @@ class ManagedPool final : private PoolOwner {
   std::optional<Bytes> deviceFreeBytes() { return pool_.deviceFreeBytes(); }
   Bytes emptyCache(Pool::Waiting waiting = Pool::Waiting::Device) { return pool_.emptyCache(waiting); }
   void emptyCacheLater() { pool_.emptyCacheLater(); }
+  Bytes compact(const Owns& owns) { return pool_.compact(owns); }
+  Bytes compactableBytes(const Owns& owns) { return pool_.compactableBytes(owns); }
+  bool beginSleep() { return pool_.beginSleep(); }
+  void finishSleep() { pool_.finishSleep(); }
+  void cancelSleep() noexcept { pool_.cancelSleep(); }
+  void wake() { pool_.wake(); }
+  Bytes absentBytes() { return pool_.absentBytes(); }
+  Pool::Access access() { return Pool::Access(pool_); }
   void close() { pool_.close(); }
   bool closeIfUnused() { return pool_.closeIfUnused(); }
   bool closed() { return pool_.closed(); }

@@ -12,6 +12,7 @@ struct Options {
   std::optional<Bytes> recycleThreshold;
   std::optional<Limit> limit;
   std::optional<Bytes> maxCached;
+  std::optional<Bytes> headroom;
   std::optional<Limit> pinnedLimit;
   std::optional<std::chrono::microseconds> idleTimeout;
   std::optional<VirtualMemory> virtualMemory;
@@ -25,6 +26,7 @@ struct Options {
     apply(&Options::recycleThreshold);
     apply(&Options::limit);
     apply(&Options::maxCached);
+    apply(&Options::headroom);
     apply(&Options::pinnedLimit);
     apply(&Options::idleTimeout);
     apply(&Options::virtualMemory);
@@ -39,6 +41,7 @@ struct Options {
     settings.splitThreshold = splitThreshold;
     settings.recycleThreshold = recycleThreshold.value_or(kUnlimited);
     settings.limit = limit.value_or(Limit{});
+    settings.headroom = headroom.value_or(0);
     settings.virtualMemory = virtualMemory.value_or(VirtualMemory::Auto);
     return settings;
   }

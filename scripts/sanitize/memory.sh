@@ -27,6 +27,7 @@ export LLVM_PROFILE_FILE=$out/profiles/%p-%m%c.profraw UBSAN_OPTIONS=print_stack
 
 "$out/test/native/stress" 500 1
 "$out/test/native/faults" host 50
+for fault in host 2 999; do "$out/test/native/relocation_faults" "$fault"; done
 bash scripts/sanitize/fuzz.sh -seed=1 -runs=1000
 
 # Node leaves its own memory to the exit. A larger quarantine would look like growth to the tests that watch for it.

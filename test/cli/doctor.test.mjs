@@ -95,7 +95,7 @@ describe('the self-test', () => {
     const { status, stdout } = cli(['doctor', '--self-test']);
     expect(status).toBe(0);
     expect(stdout).toMatch(/Self-test on device 0.*simulated driver/);
-    expect(stdout.match(/^ {2}passed/gm)).toHaveLength(13);
+    expect(stdout.match(/^ {2}passed/gm)).toHaveLength(17);
   });
 
   it('counts the corrupted words of a payload', () => {
@@ -107,7 +107,7 @@ describe('the self-test', () => {
     const { status, failed, skipped } = selfTest({ setup, env: SEGMENTS_ONLY });
     expect(status).toBe(1);
     expect(failed).toMatchObject([{ name: 'splits', reason: 'the kernel found 5 wrong words' }]);
-    expect(skipped.map(({ virtualMemory }) => virtualMemory)).toEqual(Array(7).fill(true));
+    expect(skipped.map(({ virtualMemory }) => virtualMemory)).toEqual(Array(10).fill(true));
   });
 
   it('notices a kernel that checks nothing, and free memory that does not rise', () => {
@@ -115,6 +115,7 @@ describe('the self-test', () => {
     expect(selfTest({ setup, env: SEGMENTS_ONLY }).failed).toMatchObject([
       { name: 'kernels', reason: expect.stringContaining('0 of 3') },
       { name: 'emptyCache', reason: expect.stringContaining('rose by 0 B') },
+      { name: 'headroom', reason: expect.stringContaining('took 64 MiB') },
     ]);
   });
 

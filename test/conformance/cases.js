@@ -267,6 +267,48 @@ const cases = {
     assert.equal(pool.alloc(64 * MiB).byteLength, 64 * MiB);
   },
 
+  'compact() keeps addresses and bytes, and only the pages that they touch'(mode) {
+    const pool = open(mode);
+    pool.alloc(96 * MiB).free();
+    const survivor = pool.alloc(33 * MiB + 1);
+    const { address } = survivor;
+    const bytes = pattern(survivor.byteLength, 5);
+    survivor.write(bytes);
+    const before = pool.stats().reservedBytes;
+    assert.equal(pool.compact(), before - pool.stats().reservedBytes);
+    assert.equal(pool.stats().reservedBytes, (mode.virtualMemory ? 34 : 96) * MiB);
+    assert.equal(survivor.address, address);
+    assertSame(survivor.read(), bytes);
+  },
+
+  async 'a pool in virtual memory sleeps holding nothing, and wakes as it was'(mode) {
+    const pool = open(mode);
+    const buffers = [0, 100, 5 * MiB + 1].map((size) => pool.alloc(size));
+    const addresses = buffers.map(({ address }) => address);
+    for (const [seed, buffer] of buffers.entries()) buffer.write(pattern(buffer.byteLength, seed));
+    if (mode.virtualMemory) {
+      await pool.sleep();
+      assert.equal(pool.stats().reservedBytes, 0);
+      assert.throws(() => buffers[1].read(), { code: 'ERR_INVALID_STATE' });
+    } else {
+      await assert.rejects(pool.sleep(), { code: 'ERR_INVALID_STATE' });
+    }
+    await pool.wake();
+    assert.deepEqual(
+      buffers.map(({ address }) => address),
+      addresses,
+    );
+    for (const [seed, buffer] of buffers.entries()) assertSame(buffer.read(), pattern(buffer.byteLength, seed));
+  },
+
+  'growth stops at the headroom'(mode) {
+    const pool = open(mode, { headroom: '1PiB' });
+    assert.throws(() => pool.alloc(MiB), { code: 'ERR_OUT_OF_MEMORY' });
+    assert.equal(pool.stats().peakReservedBytes, 0);
+    pool.configure({ headroom: '2MiB' });
+    assert.equal(pool.alloc(MiB).byteLength, MiB);
+  },
+
   'a closed allocator has freed its buffers, and refuses more'(mode) {
     const pool = open(mode);
     const buffer = pool.alloc(KiB);

@@ -19,6 +19,19 @@ test('a short soak corrupts nothing and leaves nothing', { timeout: 120_000 }, (
 });
 
 test.each([
+  ['driver call runs out of memory', '2'],
+  ['driver call fails for no stated reason', '999'],
+  ['driver call kills the context', '700'],
+  ['host allocation fails', 'host'],
+])(
+  'whichever %s in compact(), sleep() or wake(), no byte is lost and nothing leaks',
+  { timeout: 120_000 },
+  (_, fault) => {
+    expect(Number(run('relocation_faults', fault))).toBeGreaterThan(50);
+  },
+);
+
+test.each([
   ['driver call runs out of memory', '2', 2000],
   ['driver call fails for no stated reason', '999', 2000],
   ['driver call kills the context', '700', 2000],

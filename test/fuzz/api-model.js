@@ -254,10 +254,21 @@ class World {
     for (const entry of this.entries) {
       entry.racing = [];
       if (!entry.moved && !(isBuffer(entry) && entry.object && this.isLive(entry))) continue;
+      if (entry.pool?.mayBeAsleep) continue;
       const read = () => ca.DeviceBuffer.prototype.read.call(entry.object);
       const bytes = entry.kind === 'DeviceBuffer' ? read() : (entry.moved ?? this.bytesOf(entry));
       if (!entry.shadow) this.stamp(entry);
       else assert.ok(entry.shadow.equals(bytes), `a ${entry.kind} of ${entry.size} bytes has changed`);
+    }
+  }
+
+  /** Wakes the pools that fit, so that their bytes are checked. The others stay asleep. */
+  async wakeAll() {
+    for (const entry of this.entries.filter(({ mayBeAsleep, live }) => mayBeAsleep && live)) {
+      await ca.Allocator.prototype.wake.call(entry.object).then(
+        () => Object.assign(entry, { mayBeAsleep: false }),
+        (error) => assert.equal(error.code, 'ERR_OUT_OF_MEMORY'),
+      );
     }
   }
 
@@ -266,6 +277,7 @@ class World {
     this.fuel = 0;
     if (this.failures.length > 0) throw this.failures[0];
     if (collecting) await collect();
+    await this.wakeAll();
     this.checkBytes();
     await this.checkDriver();
   }
@@ -409,6 +421,9 @@ const EFFECTS = {
   },
   'Allocator#freeAll'({ self }) {
     this.end((entry) => isBuffer(entry) && entry.pool === self);
+  },
+  'Allocator#sleep'({ self }) {
+    self.mayBeAsleep = true;
   },
   'Allocator#close': close,
   'Allocator#dispose': close,

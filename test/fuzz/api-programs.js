@@ -58,6 +58,7 @@ function callsWith(mischief) {
     recycleThreshold: threshold,
     limit: is('off', '50%', '2MiB', '4MiB'),
     maxCached: is('off', 0, '2MiB'),
+    headroom: is('off', '2MiB', '250MiB'),
     pinnedLimit: is('50%', 0, '2MiB'),
     idleTimeout: is('off', 1),
     backend: is('auto', 'cuda', 'host'),
@@ -71,7 +72,7 @@ function callsWith(mischief) {
   const batch = mostly(weighted([3, hostData], [1, object({ x: hostData, y: hostData }, ['x'])]));
   const result = weighted([1, nothing], [2, held('DeviceBuffer', 'PinnedBuffer')], [2, hostile]);
   const none = (...names) => Object.fromEntries(names.map((name) => [name, []]));
-  const ofPools = none('emptyCache', 'emptyCacheAsync', 'freeAll', 'liveBuffers');
+  const ofPools = none('compact', 'emptyCache', 'emptyCacheAsync', 'freeAll', 'liveBuffers');
   const ofBuffers = none('ptr', 'address', 'byteLength', 'backend', 'freed', 'free', 'keep', 'dispose', 'inspect');
   const forgery = [hostile, hostile, hostile];
 
@@ -115,7 +116,7 @@ function callsWith(mischief) {
     'Allocator.': { new: [optional(options)], extend: [optional(options)] },
     'Allocator#': {
       ...ofPools,
-      ...none('stats', 'resetPeakStats', 'summary', 'close', 'dispose'),
+      ...none('stats', 'resetPeakStats', 'summary', 'sleep', 'wake', 'close', 'dispose'),
       alloc: allocation,
       free: [mostly(held('DeviceBuffer'))],
       configure: [mostly(options)],

@@ -1,5 +1,5 @@
 # Programs that drive the engine without Node. test/engine/native.test.mjs runs them.
-foreach(program stress faults fuzz)
+foreach(program stress faults relocation_faults fuzz)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE engine sim_cuda)
 endforeach()
@@ -10,4 +10,6 @@ else()
   target_sources(fuzz PRIVATE fuzz_replay.cpp)
 endif()
 # Keeps the failing operator new from the simulated driver, whose own allocations must succeed.
-target_link_options(faults PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/private-new.map")
+foreach(program faults relocation_faults)
+  target_link_options(${program} PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/private-new.map")
+endforeach()

@@ -61,6 +61,8 @@ class Exerciser {
     if (choice < 95) return pool_->emptyCacheLater();
     if (choice < 96) return static_cast<void>(pool_->emptyCache());
     if (choice < 97) return static_cast<void>(PoolRegistry::instance().shutdown());  // which spares private pools
+    if (choice == 97) compact();
+    if (choice == 98 && !shared_) sleepAndWake();
     const Stats stats = pool_->stats();
     expect(stats.allocatedBytes + stats.cachedBytes + stats.pendingBytes == stats.reservedBytes, "the stats to add up");
     expect(stats.releasableBytes <= stats.cachedBytes + stats.pendingBytes, "only idle bytes to be releasable");
@@ -215,6 +217,29 @@ class Exerciser {
     pool_->free(buffer.block);
   }
 
+  void compact() {
+    pool_->compact([&](const Block& block) { return std::ranges::find(held_, &block, &Held::block) != held_.end(); });
+  }
+
+  // For a pool's only user, as nobody else could go on meanwhile.
+  void sleepAndWake() {
+    const Stats before = pool_->stats();
+    const auto inSegment = [](const BlockView& block) { return !block.inRange; };
+    if (!before.virtualMemory || before.allocatedBytes > 16 * kMiB || std::ranges::any_of(pool_->blocks(), inSegment))
+      return;
+    pool_->beginSleep();
+    pool_->finishSleep();
+    try {
+      Settings roomy = pool_->settings();
+      roomy.limit = {};
+      roomy.headroom = 0;
+      pool_->configure(roomy);
+      pool_->wake();
+    } catch (const std::exception&) {
+      pool_->wake();  // a fault fires once
+    }
+  }
+
   void reconfigure() {
     const auto sizeOrOff = [&] { return choose_(2) == 0 ? kUnlimited : (2 + choose_(62)) * kMiB; };
     Settings settings = pool_->settings();
@@ -222,6 +247,7 @@ class Exerciser {
     settings.recycleThreshold = sizeOrOff();
     settings.maxCached = choose_(4) == 0 ? 0 : sizeOrOff();
     settings.limit.bytes = choose_(2) == 0 ? kUnlimited : (64 + choose_(192)) * kMiB;
+    settings.headroom = settings.splitThreshold == kUnlimited ? 0 : settings.splitThreshold;  // often none
     settings.idleTimeout = std::chrono::milliseconds(choose_(2));
     pool_->configure(settings);
   }

@@ -1,16 +1,13 @@
 // Runs one seeded scenario again and again, failing its k-th driver call or its k-th host allocation, for every k.
 // Usage: faults CODE|host STEPS
-#include <new>
 #include <random>
 
+#include "host_faults.h"
 #include "leftovers.h"
 
 using namespace cuda_allocator;  // NOLINT(google-build-using-namespace)
 
 namespace {
-
-thread_local long allocationsUntilFailure = 0;
-bool hostFaultFired = false;
 
 constexpr int kIllegalAddress = 700;
 
@@ -30,6 +27,8 @@ bool runWithFault(bool virtualMemory, int code, long nth, int steps) {
       user.step();
     } catch (const BackendError&) {
       expect(simFaultFired() != 0, "driver errors only after the fault");
+    } catch (const WrongState&) {
+      expect(code == kIllegalAddress && simFaultFired() != 0, "only a dead device to keep the pool from waking");
     } catch (const std::bad_alloc&) {
       expect(hostFaultFired, "host errors only after the fault");
     }
@@ -55,18 +54,6 @@ bool runWithFault(bool virtualMemory, int code, long nth, int steps) {
 }
 
 }  // namespace
-
-// Not exported (see CMakeLists.txt), so only the engine and this file use it.
-void* operator new(std::size_t size) {
-  if (std::exchange(allocationsUntilFailure, std::max(allocationsUntilFailure - 1, 0L)) == 1) {
-    hostFaultFired = true;
-    throw std::bad_alloc();
-  }
-  if (void* memory = std::malloc(size)) return memory;
-  throw std::bad_alloc();
-}
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }
 
 int main(int argc, char** argv) {
   const int code = argc > 1 && std::string(argv[1]) != "host" ? std::stoi(argv[1]) : 0;

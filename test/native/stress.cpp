@@ -9,9 +9,10 @@ using namespace cuda_allocator;  // NOLINT(google-build-using-namespace)
 int main(int argc, char** argv) {
   const unsigned long steps = argc > 1 ? std::stoul(argv[1]) : 2000;
   const unsigned long seed = argc > 2 ? std::stoul(argv[2]) : 1;
-  simConfigure("capacity", 512.0 * kMiB);
   simConfigure("randomDelayMicros", 40);
-  for (const bool virtualMemory : {true, false}) {
+  // The large device has the large handles that compact() replaces.
+  for (const auto& [virtualMemory, mebibytes] : {std::pair{true, 512.0}, {false, 512.0}, {true, 16384.0}}) {
+    simConfigure("capacity", mebibytes * kMiB);
     PoolPtr pool = makePool(virtualMemory);
     std::optional<SharedStreams> shared(std::in_place);
     std::vector<std::thread> threads;

@@ -30,7 +30,7 @@ describe.each([true, false])('with virtualMemory %s', (virtualMemory) => {
   });
 
   test.each([
-    ['the limit', { limit: '2GiB' }, 2 * GiB, /Raise limit above 3 GiB/],
+    ['the limit', { limit: '2GiB' }, 2 * GiB, /Raise limit to 3 GiB/],
     ['a request larger than the device', {}, 9 * GiB, /larger than the device/],
     ['the largest size there is', {}, Number.MAX_SAFE_INTEGER, /larger than the device/],
     ['live buffers', {}, 7.5 * GiB, /Live buffers fill/],
@@ -65,7 +65,7 @@ describe.each([true, false])('with virtualMemory %s', (virtualMemory) => {
 
   test('a limit below one page is named as the cause', () => {
     fresh({}, { virtualMemory, limit: '1MiB' });
-    expect(thrownBy(() => ca.alloc(1)).advice).toMatch(/Raise limit above 2 MiB/);
+    expect(thrownBy(() => ca.alloc(1)).advice).toMatch(/Raise limit to 2 MiB/);
   });
 });
 
@@ -105,7 +105,7 @@ test('our own other pools are told apart from other processes', () => {
 test.each([
   [{ virtualMemory: false, splitThreshold: '2MiB' }, /no threshold can help/],
   [{ recycleThreshold: '2MiB' }, /no threshold can help/],
-  [{ recycleThreshold: '32MiB' }, /A lower recycleThreshold/],
+  [{ recycleThreshold: '32MiB' }, /no threshold can help/],
 ])('the advice is not a setting that is already in force: %o', (options, advice) => {
   fresh({}, { limit: '64MiB', ...options });
   const small = Array.from({ length: 128 }, () => ca.alloc('512KiB'));

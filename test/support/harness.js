@@ -13,6 +13,7 @@ const DEFAULTS = {
   recycleThreshold: Infinity,
   limit: Infinity,
   maxCached: Infinity,
+  headroom: 0,
   pinnedLimit: '50%',
   idleTimeout: Infinity,
   backend: 'auto',

@@ -150,6 +150,55 @@ function outOfMemory(rig: Rig): void {
   expect(pool.stats().peakReservedBytes <= LIMIT, 'more than the limit was reserved');
 }
 
+function compact(rig: Rig): void {
+  const { driver, pool, payloads } = rig;
+  // The first round has room to copy on the device. The second is at its limit, and so goes through the host.
+  for (const full of [false, true]) {
+    pool.configure({ limit: 'off' });
+    pool.alloc(LIMIT).free();
+    using survivor = pool.alloc(33 * MiB + 4);
+    pool.emptyCache();
+    if (full) pool.configure({ limit: pool.stats().reservedBytes });
+    driver.busyWait(0n, DELAY_MS);
+    payloads.write(survivor);
+    pool.compact();
+    const { reservedBytes } = pool.stats();
+    expect(reservedBytes === 34 * MiB, `compact() left ${formatSize(reservedBytes)} for a buffer that touches 34 MiB`);
+    payloads.verify([survivor]);
+    survivor.free();
+    pool.emptyCache();
+  }
+}
+
+async function sleepAndWake(rig: Rig): Promise<void> {
+  const { driver, pool, payloads } = rig;
+  driver.busyWait(0n, DELAY_MS);
+  const buffers = [4, 3 * MiB + 4, 9 * MiB].map((bytes) => written(rig, bytes));
+  await pool.sleep();
+  const { reservedBytes } = pool.stats();
+  expect(reservedBytes === 0, `a sleeping pool holds ${formatSize(reservedBytes)}`);
+  await pool.wake();
+  payloads.verify(buffers);
+}
+
+function headroom({ driver, pool }: Rig): void {
+  let taken = 0;
+  // As for emptyCache(), another process can spoil an attempt.
+  for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
+    pool.configure({ headroom: Math.max(0, driver.freeBytes() - LIMIT / 2) });
+    try {
+      for (;;) pool.alloc(2 * MiB);
+    } catch (error) {
+      if (!isOutOfMemory(error)) throw error;
+    }
+    taken = pool.stats().reservedBytes;
+    pool.freeAll();
+    pool.emptyCache();
+    if (taken >= LIMIT / 4 && taken <= LIMIT / 2) return;
+  }
+  throw new Error(`the headroom left ${formatSize(LIMIT / 2)} to take, and the pool took ${formatSize(taken)}`);
+}
+
 export const CHECKS: readonly Check[] = [
   { name: 'kernels', run: kernels },
   { name: 'splits', run: splits },
@@ -158,4 +207,7 @@ export const CHECKS: readonly Check[] = [
   { name: 'pinned copies', run: pinnedCopies },
   { name: 'emptyCache', run: emptyCache },
   { name: 'out of memory', run: outOfMemory },
+  { name: 'compact', needsVirtualMemory: true, run: compact },
+  { name: 'sleep and wake', needsVirtualMemory: true, run: sleepAndWake },
+  { name: 'headroom', run: headroom },
 ];

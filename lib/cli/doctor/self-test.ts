@@ -44,7 +44,7 @@ export async function selfTest(target: DeviceReport, show: ShowProgress): Promis
 }
 
 async function runCheck(check: Check, driver: RawDriver, device: number, virtualMemory: boolean): Promise<void> {
-  const thresholds = { splitThreshold: 'off', recycleThreshold: 'off' };
+  const thresholds = { splitThreshold: 'off', recycleThreshold: 'off', headroom: 'off' };
   using payloads = new Payloads(driver, device);
   using pool = new Allocator({ ...thresholds, backend: 'cuda', device, virtualMemory, limit: LIMIT, collect: false });
   // A check that fails may leave kernels queued, and they must end before their memory goes.

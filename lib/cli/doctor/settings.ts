@@ -69,6 +69,7 @@ function defaultsOf(virtualMemory: boolean): Record<Option, string> {
     recycleThreshold: sized(recycleThreshold),
     limit: '100%',
     maxCached: 'off',
+    headroom: 'off',
     pinnedLimit: '50%',
     idleTimeout: 'off',
     backend: 'auto',

@@ -5,14 +5,24 @@
 #include <map>
 
 #include "core/blocks/block.h"
+#include "core/memory/extent.h"
 
 namespace cuda_allocator {
+
+// The state of a handle that live blocks cannot use yet: it is asleep, or compact() is putting it in place.
+struct Displacement {
+  bool granted = true;                    // by the driver
+  bool mapped = true;                     // at its backing's address
+  std::vector<Extent> extents;            // to be written once it is mapped
+  std::unique_ptr<std::uint8_t[]> bytes;  // of those extents, one after another
+};
 
 // Physical memory under virtual memory.
 struct Handle {
   MemoryHandle id = 0;
   // Its backing, and each address that it is still to be unmapped from. Whoever ends the last one releases the handle.
   unsigned references = 0;
+  std::unique_ptr<Displacement> displaced;
 };
 
 // The unit in which memory moves or goes back to the driver: a mapped handle, or a segment if `handle` is null.

@@ -24,6 +24,7 @@ struct Pending {
   Fate fate = Fate::Reuse;
   bool releaseAfterReuse = false;  // the cache was emptied while these blocks waited
   bool mapped = true;
+  bool granted = true;  // false for a handle that the driver already has back
   bool isRange = false;
   Block* blocks = nullptr;
   std::shared_ptr<Handle> handle;

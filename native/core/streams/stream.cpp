@@ -11,6 +11,33 @@ constexpr Ticket kEndOfTime = ~Ticket{0};
 // Past this, the newest event also answers for the one before it, so a stalled stream holds a bounded number.
 constexpr std::size_t kMostMarks = 256;
 
+// Every stream but the default ones.
+class KnownStreams {
+ public:
+  static KnownStreams& instance() {
+    static KnownStreams& known = *new KnownStreams();  // never destroyed: background threads outlive main
+    return known;
+  }
+  std::shared_ptr<Stream> add(std::shared_ptr<Stream> stream) {
+    const std::lock_guard lock(mutex_);
+    if (streams_.size() >= pruneAt_) {
+      std::erase_if(streams_, [](const auto& known) { return known.expired(); });
+      pruneAt_ = 2 * (streams_.size() + 1);
+    }
+    streams_.push_back(stream);
+    return stream;
+  }
+  std::vector<std::weak_ptr<Stream>> all() {
+    const std::lock_guard lock(mutex_);
+    return streams_;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<Stream>> streams_;
+  std::size_t pruneAt_ = 0;
+};
+
 }  // namespace
 
 void keepLatest(std::vector<Fence>& fences, const Fence& fence) {
@@ -32,11 +59,23 @@ std::shared_ptr<Stream> Stream::defaultOf(const std::shared_ptr<Device>& device)
 }
 
 std::shared_ptr<Stream> Stream::create(const std::shared_ptr<Device>& device) {
-  return std::make_shared<Stream>(device, Origin::Own, createOwnedStream(device));
+  return KnownStreams::instance().add(std::make_shared<Stream>(device, Origin::Own, createOwnedStream(device)));
 }
 
 std::shared_ptr<Stream> Stream::borrow(const std::shared_ptr<Device>& device, StreamHandle handle) {
-  return std::make_shared<Stream>(device, Origin::Foreign, std::make_shared<StreamHandle>(handle));
+  return KnownStreams::instance().add(
+      std::make_shared<Stream>(device, Origin::Foreign, std::make_shared<StreamHandle>(handle)));
+}
+
+bool Stream::anyCapturing(Device& device) {
+  if (!device.hasContext()) return false;
+  if (device.capturing(kDefaultStream)) return true;
+  return std::ranges::any_of(KnownStreams::instance().all(), [&](const std::weak_ptr<Stream>& known) {
+    const std::shared_ptr<Stream> stream = known.lock();
+    if (!stream || &stream->device() != &device) return false;
+    const std::lock_guard lock(stream->mutex_);
+    return stream->foreign() ? stream->mayBeCapturing() : stream->handle_ && device.capturing(*stream->handle_);
+  });
 }
 
 std::optional<StreamHandle> Stream::handle() {

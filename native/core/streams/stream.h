@@ -46,6 +46,10 @@ class Stream {
   static std::shared_ptr<Stream> borrow(const std::shared_ptr<Device>& device, StreamHandle handle);
   Stream(std::shared_ptr<Device> device, Origin origin, std::shared_ptr<const StreamHandle> handle);
 
+  // Whether a graph is being captured on the device, as far as can be known: a foreign stream cannot be asked, so it
+  // counts if it was capturing when last used.
+  static bool anyCapturing(Device& device);
+
   Device& device() const { return *device_; }
   bool isDefault() const { return origin_ == Origin::Default; }
   bool foreign() const { return origin_ == Origin::Foreign; }

@@ -23,6 +23,7 @@ struct Settings {
   Bytes recycleThreshold = kUnlimited;
   Limit limit;
   Bytes maxCached = kUnlimited;
+  Bytes headroom = 0;
   std::chrono::microseconds idleTimeout{0};
   VirtualMemory virtualMemory = VirtualMemory::Auto;
 };

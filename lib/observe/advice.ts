@@ -1,0 +1,86 @@
+// What to do about a request that did not fit. Each remedy is offered only if the figures say that it is enough.
+
+import type { DeviceMemory } from '../binding/native.js';
+import { formatSize } from '../common/size.js';
+import type { Stats } from '../common/types.js';
+import type { Pool } from '../pools/pool.js';
+
+const MiB = 1024 ** 2;
+const PAGE = 2 * MiB;
+
+export interface Figures {
+  requestedBytes: number;
+  stats: Stats;
+  /** Null if the driver would not say. */
+  deviceFreeBytes: number | null;
+  deviceTotalBytes: number;
+  /** Cached, but neither large enough to use nor free to give back. */
+  strandedBytes: number;
+  /** Held on the device outside this pool: by other processes, libraries and allocators, and the context. */
+  otherBytes: number | null;
+  /** Held by unreachable buffers that could not be reclaimed, as their pointers were read in this turn. */
+  unreachableBytes: number;
+}
+
+/** `formatSize` rounds, and a setting that is a little off would fail again. */
+const exactly = (bytes: number): string => (bytes % 1024 ** 3 === 0 ? formatSize(bytes) : `${bytes / MiB} MiB`);
+const roundUp = (bytes: number, step: number): number => Math.ceil(bytes / step) * step;
+
+/** For memory that is stranded beside live buffers, where `compact()` cannot reach it. */
+function adviseOnStranding({ stats, requestedBytes }: Figures): string {
+  if (stats.virtualMemory || stats.splitThreshold === PAGE || stats.recycleThreshold === PAGE) {
+    return 'Live buffers are scattered through the cache, which no threshold can help. Give the long-lived ones an Allocator of their own.';
+  }
+  const size = Math.max(PAGE, Math.min(512 * MiB, 2 ** Math.floor(Math.log2(requestedBytes))));
+  const alreadyLower = stats.splitThreshold !== null && stats.splitThreshold <= size;
+  const suggested = alreadyLower ? PAGE : size;
+  return `Set splitThreshold to '${formatSize(suggested)}' from the start, so that large blocks are not cut up by smaller requests.`;
+}
+
+export function advise(figures: Figures, pool: Pool, { otherPoolBytes, headroomBytes }: DeviceMemory): string {
+  const { stats, requestedBytes, deviceTotalBytes, strandedBytes, otherBytes, unreachableBytes } = figures;
+  const host = stats.backend === 'host';
+  // Memory is reserved in whole pages. Pinned segments are rounded up by less than 1%.
+  const growth = pool.pinned ? roundUp(requestedBytes * 1.01, PAGE) : roundUp(requestedBytes, PAGE);
+  const live = stats.allocatedBytes + requestedBytes;
+  const needed = stats.reservedBytes - stats.releasableBytes + growth;
+  const available = deviceTotalBytes - (otherBytes ?? 0);
+  const room = Math.min(stats.limitBytes, available - headroomBytes);
+
+  if (unreachableBytes > 0 && live - unreachableBytes <= room) {
+    return `\`using\` or a scope would have freed ${formatSize(unreachableBytes)} in dropped buffers. They are kept until the event loop turns, as their pointers were just read.`;
+  }
+  if (live <= room && stats.pendingBytes > 0) {
+    return "Freed memory is waiting on another library's stream, or on a graph capture. Call emptyCache() once no capture is running.";
+  }
+  const compactable = needed > room ? pool.compactableBytes() : 0;
+  if (compactable > 0 && needed - compactable <= room) {
+    return `Call compact()${pool.shared ? '' : ' on this Allocator'}, which would give back ${formatSize(compactable)} from partly used handles. onPressure can do that for you.`;
+  }
+  if (headroomBytes > 0 && needed > room && needed <= Math.min(stats.limitBytes, available)) {
+    return `Lower headroom to ${exactly(Math.floor((available - needed) / MiB) * MiB)}, or hold less at once.`;
+  }
+  const stranding = !pool.pinned && live <= room && strandedBytes >= PAGE;
+  // The host backend is as large as its limit.
+  if (needed + (host ? headroomBytes : 0) > stats.limitBytes && (host || needed <= available)) {
+    const enough = roundUp(needed + (host ? headroomBytes : 0), MiB);
+    const alsoHeadroom = !host && needed + headroomBytes > available ? ' and turn headroom off' : '';
+    const raise = `Raise ${pool.pinned ? 'pinnedLimit' : 'limit'} to ${exactly(enough)}${alsoHeadroom}, or hold less at once.`;
+    return stranding ? `${adviseOnStranding(figures)} Or: ${raise}` : raise;
+  }
+  if (stranding) return adviseOnStranding(figures);
+  if (requestedBytes > deviceTotalBytes)
+    return 'The request is larger than the device, so no setting can help. Ask for less.';
+  const fitsAlone = needed + headroomBytes <= deviceTotalBytes;
+  const alsoLimit = needed > stats.limitBytes ? ` Raise limit to ${exactly(roundUp(needed, MiB))} too.` : '';
+  if (otherPoolBytes > 0 && fitsAlone && needed + headroomBytes <= available + otherPoolBytes) {
+    return `This process's other pools hold ${formatSize(otherPoolBytes)} on the device. Free their buffers, or close an Allocator.${alsoLimit}`;
+  }
+  if (fitsAlone && (otherBytes ?? 0) > 0) {
+    return `It would fit if others held less. Give other processes and libraries a limit, or stop them.${alsoLimit}`;
+  }
+  if (stats.allocatedBytes === 0 && fitsAlone) {
+    return 'The driver refused although this pool holds nothing. Other processes may have filled the memory, or left no room for a context.';
+  }
+  return 'Live buffers fill the memory, so no threshold can help. Use smaller batches, or free sooner; captureStacks shows who holds it.';
+}

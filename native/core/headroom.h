@@ -1,0 +1,30 @@
+// How much of a device a pool may take, when it must leave some free for others.
+#pragma once
+
+#include "core/pool_state.h"
+
+namespace cuda_allocator {
+
+struct DeviceRoom {
+  Bytes most = 0;     // that the pool may have reserved in all
+  Bytes deficit = 0;  // what the headroom would still lack if the pool held nothing
+};
+
+// Asks the driver. Memory that costs nothing until it is touched is as large as the pool's limit says.
+inline DeviceRoom measureDeviceRoom(Guarded<PoolState>& guarded, Memory& memory) {
+  Bytes headroom = 0;
+  Bytes ours = 0;
+  bool ask = true;
+  {
+    const auto state = guarded.lock();
+    const Accounts& accounts = state->accounts;
+    headroom = state->settings.headroom;
+    ask = !state->traits.lazy || accounts.count.limitBytes == state->traits.total;
+    // Read before the driver is asked: a release in between then overstates the room, which the driver corrects.
+    ours = ask ? accounts.grantedBytes() : accounts.count.limitBytes;
+  }
+  if (ask) ours += memory.freeBytes();
+  return {minusOrZero(ours, headroom), std::min(minusOrZero(headroom, ours), kLargestSize)};
+}
+
+}  // namespace cuda_allocator

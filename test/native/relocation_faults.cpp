@@ -1,0 +1,113 @@
+// Fails each driver call, or each host allocation, of compact(), sleep() and wake() in turn.
+// Usage: relocation_faults CODE|host
+#include "host_faults.h"
+#include "leftovers.h"
+
+using namespace cuda_allocator;  // NOLINT(google-build-using-namespace)
+
+namespace {
+
+constexpr int kIllegalAddress = 700;
+constexpr Bytes kCapacity = 80 * 1024 * kMiB;
+
+enum class Call : std::uint8_t { Compact, CompactWhenFull, Sleep, Wake };
+
+struct Fault {
+  int code;  // 0 for a host allocation
+  long nth;
+};
+
+template <class Visit>
+void forEachEnd(const std::vector<Buffer>& buffers, Visit visit) {
+  for (const Buffer& buffer : buffers) {
+    for (const Bytes offset : {Bytes{0}, buffer.block->requested() - 8})
+      visit(buffer, offset, buffer.block->address + offset);
+  }
+}
+
+// A small buffer, and a large one between two that were freed.
+std::vector<Buffer> strand(const PoolPtr& pool) {
+  const Bytes size = (33 * kMiB) + 256;
+  pool->free(pool->allocate(4 * size));
+  const std::array blocks{pool->allocate(size), pool->allocate(size), pool->allocate(size), pool->allocate(64)};
+  pool->free(blocks[0]);
+  pool->free(blocks[2]);
+  pool->emptyCache();
+  std::vector<Buffer> buffers{{pool, blocks[1]}, {pool, blocks[3]}};
+  forEachEnd(buffers, [](const Buffer& buffer, Bytes offset, std::uint64_t stamp) {
+    copies::write(buffer, offset, {reinterpret_cast<const std::uint8_t*>(&stamp), sizeof stamp});
+  });
+  return buffers;
+}
+
+void sleep(ManagedPool& pool) {
+  if (pool.beginSleep()) pool.finishSleep();
+}
+
+Bytes grantedByDriver() {
+  SimUsage usage{};
+  simUsage(0, &usage);
+  return usage.bytes;
+}
+
+// Returns whether the fault fired.
+bool runWithFault(Call call, Fault fault) {
+  simReset();
+  simConfigure("capacity", kCapacity);
+  PoolPtr pool = makePool(true);
+  std::vector<Buffer> buffers = strand(pool);
+  const Bytes before = grantedByDriver();
+  if (call == Call::CompactWhenFull) simConfigure("otherProcessBytes", static_cast<double>(kCapacity - before));
+  if (call == Call::Wake) sleep(*pool);
+
+  const Owns all = [](const Block& /*block*/) { return true; };
+  hostFaultFired = false;
+  if (fault.code != 0) simFailCall(nullptr, fault.nth, fault.code, 1);
+  allocationsUntilFailure = fault.code == 0 ? fault.nth : 0;
+  bool threw = false;
+  try {
+    if (call == Call::Sleep) {
+      sleep(*pool);
+    } else if (call == Call::Wake) {
+      pool->wake();
+    } else {
+      pool->compact(all);
+    }
+  } catch (const std::exception&) {
+    threw = true;
+  }
+  allocationsUntilFailure = 0;
+  const bool fired = hostFaultFired || simFaultFired() != 0;
+  const bool dead = fired && fault.code == kIllegalAddress;
+  if (!dead) simReset();
+  expect(fired || !threw, "errors only after the fault");
+  expect(fired || call == Call::Wake || grantedByDriver() < before, "memory to be given back");
+  pool->validate();
+
+  if (!dead) {
+    pool->emptyCache();
+    expect(pool->counters().reservedBytes == grantedByDriver(), "reservedBytes to equal the driver's count");
+    if (call == Call::Wake && threw) expect(grantedByDriver() == 0, "a failed wake to hold nothing");
+    if (call == Call::Wake || (call == Call::Sleep && !threw)) pool->wake();
+    forEachEnd(buffers, [](const Buffer& buffer, Bytes offset, std::uint64_t stamp) {
+      std::uint64_t found = 0;
+      copies::read(buffer, offset, {reinterpret_cast<std::uint8_t*>(&found), sizeof found});
+      expect(found == stamp, "a live buffer to keep its bytes");
+    });
+    pool->validate();
+  }
+  for (const Buffer& buffer : std::exchange(buffers, {})) pool->free(buffer.block);
+  closeAndExpectNothingLeft(std::move(pool));
+  return fired;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const int code = argc > 1 && std::string(argv[1]) != "host" ? std::stoi(argv[1]) : 0;
+  long faults = 0;
+  for (const Call call : {Call::Compact, Call::CompactWhenFull, Call::Sleep, Call::Wake}) {
+    for (long nth = 1; runWithFault(call, {code, nth}); nth++) faults++;
+  }
+  std::printf("%ld\n", faults);
+}
