@@ -247,7 +247,7 @@ class Exerciser {
     settings.recycleThreshold = sizeOrOff();
     settings.maxCached = choose_(4) == 0 ? 0 : sizeOrOff();
     settings.limit.bytes = choose_(2) == 0 ? kUnlimited : (64 + choose_(192)) * kMiB;
-    settings.headroom = settings.splitThreshold == kUnlimited ? 0 : settings.splitThreshold;  // often none
+    settings.headroom = settings.maxCached == kUnlimited ? 0 : settings.maxCached;
     settings.idleTimeout = std::chrono::milliseconds(choose_(2));
     pool_->configure(settings);
   }

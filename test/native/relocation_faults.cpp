@@ -15,6 +15,7 @@ enum class Call : std::uint8_t { Compact, CompactWhenFull, Sleep, Wake };
 struct Fault {
   int code;  // 0 for a host allocation
   long nth;
+  bool lasting;  // every later driver call fails too, until the call under test has returned
 };
 
 template <class Visit>
@@ -62,7 +63,7 @@ bool runWithFault(Call call, Fault fault) {
 
   const Owns all = [](const Block& /*block*/) { return true; };
   hostFaultFired = false;
-  if (fault.code != 0) simFailCall(nullptr, fault.nth, fault.code, 1);
+  if (fault.code != 0) simFailCall(nullptr, fault.nth, fault.code, fault.lasting ? -1 : 1);
   allocationsUntilFailure = fault.code == 0 ? fault.nth : 0;
   bool threw = false;
   try {
@@ -87,7 +88,7 @@ bool runWithFault(Call call, Fault fault) {
   if (!dead) {
     pool->emptyCache();
     expect(pool->counters().reservedBytes == grantedByDriver(), "reservedBytes to equal the driver's count");
-    if (call == Call::Wake && threw) expect(grantedByDriver() == 0, "a failed wake to hold nothing");
+    if (call == Call::Wake && threw && !fault.lasting) expect(grantedByDriver() == 0, "a failed wake to hold nothing");
     if (call == Call::Wake || (call == Call::Sleep && !threw)) pool->wake();
     forEachEnd(buffers, [](const Buffer& buffer, Bytes offset, std::uint64_t stamp) {
       std::uint64_t found = 0;
@@ -107,7 +108,10 @@ int main(int argc, char** argv) {
   const int code = argc > 1 && std::string(argv[1]) != "host" ? std::stoi(argv[1]) : 0;
   long faults = 0;
   for (const Call call : {Call::Compact, Call::CompactWhenFull, Call::Sleep, Call::Wake}) {
-    for (long nth = 1; runWithFault(call, {code, nth}); nth++) faults++;
+    for (const bool lasting : {false, true}) {
+      if (lasting && (code == 0 || code == kIllegalAddress)) continue;
+      for (long nth = 1; runWithFault(call, {code, nth, lasting}); nth++) faults++;
+    }
   }
   std::printf("%ld\n", faults);
 }
