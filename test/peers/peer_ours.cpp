@@ -41,10 +41,8 @@ void peer::free(void* allocation) { pool->free(static_cast<Block*>(allocation));
 void peer::emptyCache() { pool->emptyCache(); }
 
 bool peer::compact() {
-  return [](auto* any) {
-    if constexpr (requires { any->compact(); }) any->compact();
-    return requires { any->compact(); };
-  }(pool);
+  pool->compact([](const Block&) { return true; });
+  return true;
 }
 
 peer::Usage peer::usage() {
