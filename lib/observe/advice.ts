@@ -50,7 +50,7 @@ export function advise(figures: Figures, pool: Pool, { otherPoolBytes, headroomB
   if (unreachableBytes > 0 && live - unreachableBytes <= room) {
     return `\`using\` or a scope would have freed ${formatSize(unreachableBytes)} in dropped buffers. They are kept until the event loop turns, as their pointers were just read.`;
   }
-  if (live <= room && stats.pendingBytes > 0) {
+  if (stats.pendingBytes > 0 && (needed <= room || (live <= room && stats.pendingBytes >= requestedBytes))) {
     return "Freed memory is waiting on another library's stream, or on a graph capture. Call emptyCache() once no capture is running.";
   }
   const compactable = needed > room ? pool.compactableBytes() : 0;

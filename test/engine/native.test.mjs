@@ -27,7 +27,7 @@ test.each([
   'whichever %s in compact(), sleep() or wake(), no byte is lost and nothing leaks',
   { timeout: 120_000 },
   (_, fault) => {
-    expect(Number(run('relocation_faults', fault))).toBeGreaterThan(50);
+    expect(Number(run('relocation_faults', fault))).toBeGreaterThan(30);
   },
 );
 

@@ -178,6 +178,7 @@ function stepsWith(mischief, ...extra) {
     [6, anyOf('alloc', 'alloc', 'allocPinned', 'Allocator#alloc')],
     [7, anyOf(...copies.map((name) => `DeviceBuffer#${name}`))],
     [3, anyOf('Allocator.new', 'Stream.new', 'configure', 'scope', 'prefetch', 'DeviceBuffer#transfer', 'claim')],
+    [1, anyOf('Allocator#sleep', 'Allocator#wake', 'Allocator#wake')],
     [2, tagged('spoil', index, pickOf('detach', 'shrink', 'grow'))],
     [2, tagged('lie', held('DeviceBuffer', 'PinnedBuffer', 'Stream', 'Allocator'), lie(mischief))],
     // A move is rare, as it costs several full collections.

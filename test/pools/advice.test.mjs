@@ -74,6 +74,21 @@ test.each([
   expect(fits(67 * MiB + 1)).toBe(true);
 });
 
+test("emptyCache() is enough for memory that waits on another library's stream", () => {
+  fresh({ capacity: 64 * MiB }, { collect: false });
+  sim.retainContext();
+  const handle = sim.createStream();
+  const stream = ca.Stream.from(handle);
+  ca.alloc(48 * MiB, { stream });
+  ca.freeAll();
+  expect(thrownBy(() => ca.alloc(48 * MiB)).advice).toMatch(/Call emptyCache\(\)/);
+  ca.emptyCache();
+  expect(fits(48 * MiB)).toBe(true);
+  stream.close();
+  sim.destroyStream(handle);
+  sim.releaseContext();
+});
+
 test('the advised pinnedLimit is enough', () => {
   fresh({}, { collect: false, pinnedLimit: '8MiB' });
   ca.allocPinned(1);
