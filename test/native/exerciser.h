@@ -73,6 +73,7 @@ class Exerciser {
     letGo();
   }
 
+  bool hasCompacted() const { return hasCompacted_; }
   Bytes secondUsersBytes() const { return theirMemory_ == 0 ? 0 : theirBytes_; }
 
   // For a device that can no longer be read.
@@ -218,7 +219,9 @@ class Exerciser {
   }
 
   void compact() {
-    pool_->compact([&](const Block& block) { return std::ranges::find(held_, &block, &Held::block) != held_.end(); });
+    const Owns mine = [&](const Block& block) { return std::ranges::find(held_, &block, &Held::block) != held_.end(); };
+    hasCompacted_ = hasCompacted_ || pool_->compactableBytes(mine) > 0;
+    pool_->compact(mine);
   }
 
   // For a pool's only user, as nobody else could go on meanwhile.
@@ -262,6 +265,7 @@ class Exerciser {
   std::uint64_t theirMemory_ = 0;
   Bytes theirBytes_ = 0;
   bool inContext_ = false;
+  bool hasCompacted_ = false;
 };
 
 inline PoolPtr makePool(bool virtualMemory) {

@@ -8,7 +8,7 @@ using namespace cuda_allocator;  // NOLINT(google-build-using-namespace)
 namespace {
 
 constexpr int kIllegalAddress = 700;
-constexpr Bytes kCapacity = 80 * 1024 * kMiB;
+constexpr Bytes kCapacity = kMiB * 1024 * 80;
 
 enum class Call : std::uint8_t { Compact, CompactWhenFull, Sleep, Wake };
 
@@ -27,8 +27,7 @@ void forEachEnd(const std::vector<Buffer>& buffers, Visit visit) {
 }
 
 // A small buffer, and a large one between two that were freed.
-std::vector<Buffer> strand(const PoolPtr& pool) {
-  const Bytes size = (33 * kMiB) + 256;
+std::vector<Buffer> strand(const PoolPtr& pool, Bytes size) {
   pool->free(pool->allocate(4 * size));
   const std::array blocks{pool->allocate(size), pool->allocate(size), pool->allocate(size), pool->allocate(64)};
   pool->free(blocks[0]);
@@ -56,7 +55,7 @@ bool runWithFault(Call call, Fault fault) {
   simReset();
   simConfigure("capacity", kCapacity);
   PoolPtr pool = makePool(true);
-  std::vector<Buffer> buffers = strand(pool);
+  std::vector<Buffer> buffers = strand(pool, (call == Call::Sleep || call == Call::Wake ? 3 * kMiB : 33 * kMiB) + 256);
   const Bytes before = grantedByDriver();
   if (call == Call::CompactWhenFull) simConfigure("otherProcessBytes", static_cast<double>(kCapacity - before));
   if (call == Call::Wake) sleep(*pool);

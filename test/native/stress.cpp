@@ -15,6 +15,7 @@ int main(int argc, char** argv) {
     simConfigure("capacity", mebibytes * kMiB);
     PoolPtr pool = makePool(virtualMemory);
     std::optional<SharedStreams> shared(std::in_place);
+    std::atomic<bool> compacted = false;
     std::vector<std::thread> threads;
     for (std::uint64_t thread = 1; thread <= 8; thread++) {
       threads.emplace_back([&, thread] {
@@ -24,6 +25,7 @@ int main(int argc, char** argv) {
           user.step();
           if (step % 16 == 0) pool->validate();
         }
+        if (user.hasCompacted()) compacted = true;
         user.finish();
       });
     }
@@ -31,6 +33,7 @@ int main(int argc, char** argv) {
     shared.reset();
     const Stats stats = pool->stats();
     expect(stats.allocs > steps && stats.retries > 0, "the run to have reached memory pressure");
+    expect(compacted || mebibytes < 1024, "the run to have compacted a handle");
     closeAndExpectNothingLeft(std::move(pool));
     SimUsage left{};
     simUsage(0, &left);
