@@ -42,6 +42,11 @@ test('every workload completes on a device 10% over its peak', () => {
   expect(Object.values(ours).map(({ tightMs }) => tightMs)).not.toContain(null);
 });
 
+test('after compact(), less is idle than PyTorch leaves', () => {
+  expect(total(ours, 'idleCompactedMiB')).toBeGreaterThan(0);
+  expect(total(ours, 'idleCompactedMiB')).toBeLessThan(PYTORCH.idleMiB);
+});
+
 test('a steady workload makes no driver call after its fifth iteration', () => {
   expect(ours.resnet.callsAfterFive).toBe(0);
   expect(ours.speech.callsAfterFive).toBeGreaterThan(0);
