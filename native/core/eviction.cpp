@@ -98,9 +98,9 @@ void offerAll(PoolState& state, Lane& lane, std::optional<SizeClass> only) {
   makePending(state, entry, Fate::Reuse, chain);
 }
 
-Bytes evictFromLane(PoolState& state, Lane& lane, Bytes wanted, Fate fate) {
+Bytes evictFromLane(PoolState& state, Lane& lane, Bytes wanted, Fate fate, std::optional<SizeClass> except) {
   Bytes evicted = 0;
-  policy::forEachBlockToRelease(lane, [&](Block* block) {
+  policy::forEachBlockToRelease(lane, except, [&](Block* block) {
     evicted += evictFromBlock(state, block, wanted - evicted, fate);
     return evicted < wanted;
   });
@@ -129,6 +129,10 @@ void trim(PoolState& state) noexcept {
 }
 
 void trimAfter(PoolState& state, Block* merged, Bytes added) noexcept {
+  if (state.jobHasEnded()) {
+    state.restarting = true;
+    return unlessHostMemoryIsShort([&] { startEmptying(state); });
+  }
   const Bytes excess = state.accounts.excess();
   if (excess == 0) return;
   const auto couldJoin = [&](const Block* other) {

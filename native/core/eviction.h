@@ -18,12 +18,13 @@ void offer(PoolState& state, Lane& lane, Block* block, Bytes size);
 void offerAll(PoolState& state, Lane& lane, std::optional<SizeClass> only = std::nullopt);
 
 // These send idle backings on their way to the driver until `wanted` bytes have gone, and return how many did.
-Bytes evictFromLane(PoolState& state, Lane& lane, Bytes wanted, Pending::Fate fate = Pending::Fate::Release);
+Bytes evictFromLane(PoolState& state, Lane& lane, Bytes wanted, Pending::Fate fate = Pending::Fate::Release,
+                    std::optional<SizeClass> except = std::nullopt);
 Bytes evictFromAnyLane(PoolState& state, Bytes wanted);
 
 // Evicts what is over the limit or over maxCached. If host memory is short, it stays cached.
 void trim(PoolState& state) noexcept;
-// The same, after `added` bytes have become part of the free block `merged`.
+// The same, after `added` bytes have become part of the free block `merged`. At the end of a job it evicts everything.
 void trimAfter(PoolState& state, Block* merged, Bytes added) noexcept;
 
 // Sends all that is idle now on its way to the driver. What is freed later is cached as usual.

@@ -19,6 +19,14 @@ Block* Growth::advance() {
 }
 
 void Growth::begin() {
+  if (effort_ != Effort::Quick) {
+    const std::vector<Fence> work = [&] {
+      const auto state = state_.lock();
+      return fencesOf(request_.lane);
+    }();
+    const bool busy = !work.empty() && !work.front().stream->reached(work.front().ticket);
+    search_ = busy ? policy::Search::AnySize : policy::Search::Thorough;
+  }
   {
     const auto state = state_.lock();
     Bytes& demand = state->history.demand;
@@ -77,6 +85,13 @@ Block* Growth::growRangeOrFallBack() {
   releaser_.run(Pending::Fate::Empty, 1);
   nextPiece_ = 0;
   return growSegment();
+}
+
+// Gives back what was just evicted, if its stream is done with it, so that the peak does not count it twice.
+void Growth::finishReleases(Bytes bytes) {
+  if (bytes == 0) return;
+  releaser_.poll(request_.lane.stream.get(), 0);
+  releaser_.run(Pending::Fate::Release, bytes);
 }
 
 // Makes the front of a claimed block live, and caches the rest. Needs one spare node.

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "core/policy/growth.h"
+#include "core/policy/moves.h"
 #include "core/releaser.h"
 
 namespace cuda_allocator {
@@ -51,6 +52,9 @@ class Growth {
   Block* growSegment();
   Block* growRangeOrFallBack();
   Block* growRange();
+  void planSegment();
+  void releaseOtherClasses();
+  void finishReleases(Bytes bytes);
   void claimSpan();
   void addRange(Bytes size);
   bool planPiece(PoolState& state, Piece& piece);
@@ -64,6 +68,7 @@ class Growth {
   Releaser& releaser_;
   Request& request_;
   const Effort effort_;
+  policy::Search search_ = policy::Search::Quick;
   bool begun_ = false;
   bool keepsHeadroom_ = false;
   bool asksDriver_ = false;

@@ -2,7 +2,6 @@
 #include "core/eviction.h"
 #include "core/growth.h"
 #include "core/memory/sources.h"
-#include "core/policy/moves.h"
 
 namespace cuda_allocator {
 
@@ -17,7 +16,10 @@ struct Growth::Piece {
 };
 
 Block* Growth::growRange() {
-  if (!span_.first) claimSpan();
+  if (!span_.first) {
+    claimSpan();
+    releaseOtherClasses();
+  }
   while (missing_ > 0) {
     Piece piece;
     if (!planPiece(*state_.lock(), piece)) return nullptr;
@@ -58,6 +60,17 @@ void Growth::claimSpan() {
   missing_ = span_.unmapped;
 }
 
+void Growth::releaseOtherClasses() {
+  Bytes evicted = 0;
+  {
+    const auto state = state_.lock();
+    const Bytes wanted = policy::toReleaseVoluntarily(missing_, situation(*state));
+    if (wanted > 0) evicted = evictFromLane(*state, request_.lane, wanted, Pending::Fate::Release, request_.sizeClass);
+    state->history.voluntaryReleases += evicted;
+  }
+  finishReleases(evicted);
+}
+
 // Claims the span at the start of a new range.
 void Growth::addRange(Bytes size) {
   const VirtualSource source(request_.memory);
@@ -86,9 +99,10 @@ bool Growth::planPiece(PoolState& state, Piece& piece) {
   const Bytes hole = gap + (beyond && beyond->isFreeIn(kHoleLane) ? beyond->size : 0);
   const policy::Situation now = situation(state);
   const bool mustMove = missing_ > now.room;
+  if (mustMove) state.history.restartBelow = policy::restartBelow(now);
   policy::IdleHandle idle;
   if (mustMove || policy::prefersMove(missing_, now))
-    idle = policy::findHandleToMove(state.backings, request_.lane, gap, hole, effort_ != Effort::Quick);
+    idle = policy::findHandleToMove(state.backings, request_.lane, {request_.sizeClass, gap, hole}, now, search_);
   if (!idle.within && now.room < page_) return false;
 
   piece.size = idle.within ? idle.backing->size : policy::handleSize(request_.sizeClass, gap, hole, now);

@@ -5,19 +5,28 @@
 
 namespace cuda_allocator {
 
+void Growth::planSegment() {
+  Bytes evicted = 0;
+  {
+    const auto state = state_.lock();
+    policy::Situation now = situation(*state);
+    if (effort_ == Effort::Regardless) now.room = 0;  // ask for no more than is needed
+    missing_ = nextPiece_ =
+        policy::segmentSize(request_.sizeClass, request_.size(), state->traits.segmentMultiple, now);
+    const Bytes wanted = policy::toReleaseBeforeSegment(nextPiece_, now);
+    if (wanted > 0) evicted = evictFromLane(*state, request_.lane, wanted);
+  }
+  finishReleases(evicted);
+}
+
 Block* Growth::growSegment() {
+  if (nextPiece_ == 0) planSegment();
   // Host memory comes first, so that nothing can fail once the driver has said yes.
   Backings::Prepared backing;
   Block* block = nullptr;
   Block* spare = nullptr;
   {
     const auto state = state_.lock();
-    if (nextPiece_ == 0) {
-      policy::Situation now = situation(*state);
-      if (effort_ == Effort::Regardless) now.room = 0;  // ask for no more than is needed
-      missing_ = nextPiece_ =
-          policy::segmentSize(request_.sizeClass, request_.size(), state->traits.segmentMultiple, now);
-    }
     if (roomLacking(*state) > 0) return nullptr;
     backing = state->backings.prepare(nextPiece_, nullptr);
     state->layout.nodes.ensure(2);

@@ -120,10 +120,20 @@ Block* Miss::takeAvailable(unsigned probes) {
   return state->takeCached(request_.lane, request_.sizeClass, request_.bytes, probes);
 }
 
+void Miss::finishRestart() {
+  {
+    const auto state = state_.lock();
+    if (!std::exchange(state->restarting, false)) return;
+    startEmptying(*state);  // what has been freed since
+  }
+  releaser_.runAll();
+}
+
 Block* Miss::useFinished() {
   Lane& lane = request_.lane;
   Stream* stream = lane.stream.get();
   if (stream && stream->foreign()) stream->mark();  // it is alive now, so catch up on collected frees
+  finishRestart();
   removeUnusedLanes(state_, policy::kStreamsPerMiss, false);
   releaser_.poll(stream, policy::kStreamsPerMiss);
   releaser_.run(Fate::Undo, request_.size());
@@ -257,6 +267,7 @@ Miss::Outcome Miss::takeFromOtherPools() {
   while (deviceShortfall_ > 0 && triesOfOtherPools_ < policy::kMostRetries) {
     const Bytes wanted = policy::wantedFromOtherPools(deviceShortfall_, restarts_ + triesOfOtherPools_++);
     Reclaimed reclaimed = owner_.reclaimFromOtherPools(wanted);
+    if (reclaimed.bytes > 0 || !reclaimed.fences.empty()) state_.lock()->history.noteSharing();
     if (reclaimed.bytes < deviceShortfall_ && !reclaimed.fences.empty()) return {nullptr, std::move(reclaimed.fences)};
     if (reclaimed.bytes == 0) break;
     if (Block* block = grow()) return {block};

@@ -39,6 +39,7 @@ class Miss {
 
   Block* takeAvailable(unsigned probes);
   bool adoptBehind(const std::vector<Fence>& fences, std::size_t entries);
+  void finishRestart();
   void endGrowth();
   bool worthStartingOver();
 

@@ -40,7 +40,7 @@ class Pool final : private Maintenance::Chores {
         const Bytes size = block->size;
         state->endLife(lane, *block, cause);
         Block* merged = state->layout.makeFree(lane, block);
-        if (state->accounts.excess() == 0) [[likely]]
+        if (!state->hasTooMuchCached()) [[likely]]
           return;
         if (!trimAfterFree(*state, merged, size)) return;
         freed = true;

@@ -50,6 +50,9 @@ struct PoolState {
     if (block.size > 0) backings.letGo(block);
   }
 
+  bool jobHasEnded() const { return accounts.count.allocatedBytes < history.restartBelow; }
+  bool hasTooMuchCached() const { return accounts.excess() > 0 || jobHasEnded(); }
+
   // What emptyCache() would give back.
   Bytes releasable() noexcept { return accounts.count.reservedBytes - backings.heldBytes(); }
   Counters counters() noexcept { return accounts.report(releasable()); }
@@ -80,6 +83,7 @@ struct PoolState {
   unsigned misses = 0;                  // in progress
   unsigned accesses = 0;                // copies and fills that are being queued or waited for
   const Handle* handleInUse = nullptr;  // by a relocation, so not to be evicted
+  bool restarting = false;  // the cache was emptied between two runs of a job, and the next miss is to finish that
 
   Settings settings{.virtualMemory = VirtualMemory::Off};
   bool virtualMemory = false;

@@ -150,11 +150,11 @@ const cases = {
 
   'a cached block is split, and its pieces merge again'(mode) {
     const pool = open(mode);
-    pool.alloc(64 * MiB).free();
+    pool.alloc(32 * MiB).free();
     const calls = driverCalls(pool);
-    const pieces = [0, 1, 2, 3].map(() => pool.alloc(16 * MiB));
+    const pieces = [0, 1, 2, 3].map(() => pool.alloc(8 * MiB));
     for (const index of [0, 2, 3, 1]) pieces[index].free();
-    pool.alloc(64 * MiB);
+    pool.alloc(32 * MiB);
     assert.equal(driverCalls(pool), calls);
   },
 

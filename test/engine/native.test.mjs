@@ -37,5 +37,5 @@ test.each([
   ['driver call kills the context', '700', 2000],
   ['host allocation fails', 'host', 300],
 ])('whichever %s, the pool stays whole and leaves nothing behind', { timeout: 120_000 }, (_, fault, atLeast) => {
-  expect(Number(run('faults', fault, '50'))).toBeGreaterThan(atLeast);
+  expect(Number(run('faults', fault, '64'))).toBeGreaterThan(atLeast);
 });

@@ -25,7 +25,7 @@ function observe(pool) {
   seen.trims = idleAfter(60, 60, 60) <= 100;
   idleAfter(64);
   const { cacheHits } = pool.stats();
-  pool.alloc(16 * MiB).free();
+  pool.alloc(40 * MiB).free();
   seen.keepsWhole = pool.stats().cacheHits === cacheHits;
   try {
     pool.alloc(257 * MiB).free();

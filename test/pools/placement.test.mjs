@@ -32,7 +32,7 @@ beforeAll(async () => {
   ours = await measure('ours', 'memory', 'workloads');
 }, 60_000);
 
-test.each(['smallestDevice'])("over the bundled workloads, %s is no more than PyTorch's", (field) => {
+test.each(Object.keys(PYTORCH))("over the bundled workloads, %s is no more than PyTorch's", (field) => {
   expect(Object.keys(ours)).toHaveLength(5);
   expect(total(ours, field)).toBeGreaterThan(0);
   expect(total(ours, field)).toBeLessThanOrEqual(PYTORCH[field]);
@@ -45,6 +45,16 @@ test('every workload completes on a device 10% over its peak', () => {
 test('after compact(), less is idle than PyTorch leaves', () => {
   expect(total(ours, 'idleCompactedMiB')).toBeGreaterThan(0);
   expect(total(ours, 'idleCompactedMiB')).toBeLessThan(PYTORCH.idleMiB);
+});
+
+test('every workload completes 12 passes in 3% more than its peak', () => {
+  expect(Math.max(...Object.values(ours).map(({ smallestDevice }) => smallestDevice))).toBeLessThanOrEqual(1.03);
+});
+
+test('survivors keep at most a quarter more than their own size', async () => {
+  const held = Object.values(await measure('ours', 'held', 'workloads/survivors'));
+  expect(held.map(({ liveMiB }) => liveMiB)).toEqual([700, 4800, 800]);
+  for (const { liveMiB, heldMiB } of held) expect(heldMiB).toBeLessThanOrEqual(1.25 * liveMiB);
 });
 
 test('a steady workload makes no driver call after its fifth iteration', () => {

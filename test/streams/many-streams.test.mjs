@@ -74,7 +74,10 @@ test.each([
     expect(ca.stats().pendingBytes).toBe(count * 256);
     return callsDuring(() => ca.alloc(2 * MiB));
   });
-  expect(many).toBe(few);
+  // Its own stream may or may not be among the eight that it asks in rotation.
+  const callsToAskOneStream = 5;
+  expect(many).toBeLessThanOrEqual(few + callsToAskOneStream);
+  expect(many).toBeLessThan(80);
 });
 
 test('memory that an idle timeout could not release does not make the pool release what is freed later', async () => {

@@ -55,7 +55,7 @@ function kernels({ pool, payloads }: Rig): void {
 
 function splits(rig: Rig): void {
   const { pool, payloads } = rig;
-  pool.alloc(LIMIT / 2).free();
+  pool.alloc(32 * MiB).free();
   const { cacheMisses } = pool.stats();
   const large = Array.from({ length: 8 }, (_, i) => written(rig, 2 * MiB + i * 300_004));
   expect(pool.stats().cacheMisses === cacheMisses, 'a cached block was not split');

@@ -16,12 +16,13 @@ inline constexpr Bytes kLargestSize = Bytes{1} << 47;
 // Blocks of different classes never share a segment or a range.
 enum class SizeClass : std::uint8_t {
   Small,
+  Medium,  // only under virtual memory
   Large,
   Whole,     // reached splitThreshold: a segment of its own, cached unsplit
   Recycled,  // reached recycleThreshold: a segment of its own, never cached
   Empty,     // no bytes and a null address
 };
-inline constexpr std::size_t kCachedClasses = 3;
+inline constexpr std::size_t kCachedClasses = 4;
 
 enum class BlockState : std::uint8_t {
   Spare,  // an unused node

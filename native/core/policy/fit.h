@@ -7,27 +7,35 @@
 namespace cuda_allocator::policy {
 
 inline constexpr Bytes kLargestSmallRequest = kMiB;
+// A live block keeps the whole of each handle that it touches. So requests of very different sizes are kept apart, and
+// each class has a largest handle (see growth.cpp): a buffer that outlives its neighbours then keeps little idle.
+inline constexpr Bytes kLargestMediumRequest = 32 * kMiB;
 
 struct Thresholds {
+  Bytes largestMedium = 0;
   Bytes split = kUnlimited;
   Bytes recycle = kUnlimited;
 };
 
 // Segments cannot move, so only there does cutting up a large block strand memory.
 inline Thresholds thresholdsFor(const Settings& settings, bool virtualMemory) {
-  return {settings.splitThreshold.value_or(virtualMemory ? kUnlimited : 512 * kMiB), settings.recycleThreshold};
+  return {virtualMemory ? kLargestMediumRequest : 0,
+          settings.splitThreshold.value_or(virtualMemory ? kUnlimited : 512 * kMiB), settings.recycleThreshold};
 }
 
 inline SizeClass classify(Bytes bytes, const Thresholds& thresholds) {
   if (bytes <= kLargestSmallRequest) return bytes == 0 ? SizeClass::Empty : SizeClass::Small;
   if (bytes >= thresholds.recycle || bytes > kLargestSize) return SizeClass::Recycled;
-  return bytes >= thresholds.split ? SizeClass::Whole : SizeClass::Large;
+  if (bytes >= thresholds.split) return SizeClass::Whole;
+  return bytes <= thresholds.largestMedium ? SizeClass::Medium : SizeClass::Large;
 }
 
 // The smallest block that fits. A whole block is not split, so it serves only a request that wastes at most an eighth.
 CUDA_ALLOCATOR_INLINE inline Block* findFit(const Lane& lane, SizeClass sizeClass, Bytes size, unsigned probes) {
   if (sizeClass >= SizeClass::Recycled) return nullptr;
   Block* fit = lane.index(sizeClass).find(size, probes);
+  // Handles that are small enough for a medium request are small enough for a large one.
+  if (!fit && sizeClass == SizeClass::Large) return lane.index(SizeClass::Medium).find(size, probes);
   return fit && sizeClass == SizeClass::Whole && fit->size - size > fit->size / 8 ? nullptr : fit;
 }
 

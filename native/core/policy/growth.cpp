@@ -2,12 +2,10 @@
 
 #include <algorithm>
 
+#include "core/policy/fit.h"
+
 namespace cuda_allocator::policy {
 namespace {
-
-constexpr Bytes kLargestHandle = 128 * kMiB;
-constexpr Bytes kHandlesInDevice = 512;
-constexpr Bytes kHandlesInPool = 256;
 
 bool joinsSpan(const Block* block, const Lane& lane) {
   return block && (block->isFreeIn(lane.id) || block->isFreeIn(kHoleLane));
@@ -32,10 +30,20 @@ Span spanFrom(Block* anchor, bool upwards, const Lane& lane, Bytes size, Bytes p
 
 }  // namespace
 
+// Segments cannot merge, so sizes that keep rising would leave a trail of them that nothing fits in.
+Bytes toReleaseBeforeSegment(Bytes size, const Situation& situation) {
+  constexpr Bytes kAlwaysAllowed = 32 * kMiB;
+  return minusOrZero(situation.held + size, std::max(kAlwaysAllowed, 4 * situation.history.demand));
+}
+
 Bytes segmentSize(SizeClass sizeClass, Bytes size, Bytes multiple, const Situation& situation) {
   if (sizeClass == SizeClass::Small) return kSmallestPage;
   const Bytes exact = roundUp(size, multiple);
-  if (sizeClass != SizeClass::Large) return exact;
+  if (sizeClass > SizeClass::Large) return exact;
+  // Once sizes are seen to rise, a segment has room for the next few.
+  const Bytes ahead = roundUp(size + (size / 4), multiple);
+  if (toReleaseBeforeSegment(exact, situation) > 0 && ahead <= std::min(situation.room, exact + situation.maxCached))
+    return ahead;
   // Pinned memory is scarce and slow to get: steps under 1% let near sizes share a segment and waste little.
   if (multiple < kSmallestPage) return roundUp(size, std::max(multiple, std::bit_floor(size) / 128));
   // Middling requests share a segment, since each alone would waste much of its last page.
@@ -46,7 +54,7 @@ Bytes segmentSize(SizeClass sizeClass, Bytes size, Bytes multiple, const Situati
 // Addresses are finite, and shared with the host, so a pool takes them in step with its use. The steps are large, as
 // blocks cannot merge across ranges. Moves leave holes behind, so in the end a range is larger than the pool's limit.
 Bytes rangeSize(Bytes size, Bytes reserved, Bytes limit, Bytes page) {
-  constexpr Bytes kStep = 64;
+  constexpr Bytes kStep = 32;
   const Bytes inUse = std::min(roundUp(size, page) + reserved, limit);
   return roundUp(std::max(size, std::min(2 * limit, kStep * inUse)), page);
 }
@@ -69,12 +77,26 @@ Span findSpan(const Layout& layout, const Lane& lane, SizeClass sizeClass, Bytes
   return best;
 }
 
-// Big handles mean few driver calls, but a live block strands the rest of the handles at its two ends. So a handle
-// fits its gap, within two bounds: small beside the device, and not tiny beside what the pool already holds.
+// A live block keeps at most the rest of the handles at its two ends: under 20 MiB for a medium one, and for a large
+// one under 128 MiB, which is at most four times its size.
+Bytes largestHandle(SizeClass sizeClass, Bytes page) {
+  if (sizeClass == SizeClass::Small) return page;
+  return std::max(page, roundDown(sizeClass == SizeClass::Medium ? 10 * kMiB : 2 * kLargestMediumRequest, page));
+}
+
+// The driver's time goes by the handle, so they are large while there is room to spare. Once the pool's demand is a
+// good part of what it may have, what live blocks strand decides whether the job fits, and they shrink.
+Bytes largestNewHandle(SizeClass sizeClass, const Situation& situation) {
+  const Bytes largest = largestHandle(sizeClass, situation.page);
+  if (situation.history.demand <= situation.capacity() / 5 * 3) return largest;
+  const Bytes share = situation.capacity() / (sizeClass == SizeClass::Large ? 192 : 640);
+  return std::clamp(roundDown(share, situation.page), situation.page, largest);
+}
+
+// A handle fits its gap, unless that would make it tiny beside what the pool already holds.
 Bytes handleSize(SizeClass sizeClass, Bytes gap, Bytes hole, const Situation& situation) {
-  if (sizeClass == SizeClass::Small) return situation.page;
-  const Bytes least = std::min(situation.held / kHandlesInPool, situation.maxCached);
-  const Bytes most = std::min({kLargestHandle, situation.capacity() / kHandlesInDevice, situation.room, hole});
+  const Bytes least = std::min(situation.held / (sizeClass == SizeClass::Large ? 512 : 64), situation.maxCached);
+  const Bytes most = std::min({largestNewHandle(sizeClass, situation), situation.room, hole});
   return std::max(situation.page, roundDown(std::min(std::max(gap, least), most), situation.page));
 }
 

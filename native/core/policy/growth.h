@@ -8,6 +8,9 @@ namespace cuda_allocator::policy {
 
 Bytes segmentSize(SizeClass sizeClass, Bytes size, Bytes multiple, const Situation& situation);
 
+// The idle bytes to give back before a new segment of `size` is taken.
+Bytes toReleaseBeforeSegment(Bytes size, const Situation& situation);
+
 // For a request of `size` that fits in none of the ranges so far, in a pool that has `reserved` bytes of memory.
 Bytes rangeSize(Bytes size, Bytes reserved, Bytes limit, Bytes page);
 
@@ -21,6 +24,10 @@ struct Span {
 
 // The span that needs the fewest new bytes. `first` is null if the ranges are full.
 Span findSpan(const Layout& layout, const Lane& lane, SizeClass sizeClass, Bytes size, Bytes page);
+
+// No handle of a class is ever larger than the first of these. A new one is at most the second.
+Bytes largestHandle(SizeClass sizeClass, Bytes page);
+Bytes largestNewHandle(SizeClass sizeClass, const Situation& situation);
 
 // The size of the next handle for a gap. It may run past the gap, but not past the `hole` that the gap begins.
 Bytes handleSize(SizeClass sizeClass, Bytes gap, Bytes hole, const Situation& situation);

@@ -1,40 +1,78 @@
 #include "core/policy/moves.h"
 
-#include <cmath>
+#include "core/policy/growth.h"
 
 namespace cuda_allocator::policy {
+namespace {
 
-// Moving keeps the pool within 4% of its demand. Moves are earned by growth, so a steady workload runs out of them
-// and settles. They stop once the pool has a quarter of the device: a moved handle fits its new block less well than
-// a new one would, and that waste decides whether a job fits.
-bool prefersMove(Bytes unmapped, const Situation& situation) {
-  constexpr std::uint64_t kMovesPerHandleCreated = 8;
-  const auto& [demand, handlesCreated, voluntaryMoves] = situation.history;
-  return situation.held + unmapped > demand + (demand / 25) &&
-         voluntaryMoves < handlesCreated * kMovesPerHandleCreated && situation.held < situation.capacity() / 4;
+// What the pool may hold beyond its demand before it spends the driver's time on holding less.
+constexpr double kSlack = 0.08;
+
+Bytes beyondDemand(Bytes unmapped, double slack, const Situation& situation) {
+  const auto allowed = static_cast<Bytes>(static_cast<double>(situation.history.demand) * (1 + slack));
+  return minusOrZero(situation.held + unmapped, allowed);
 }
 
-// The best handle fills much of the gap, runs little past it, and leaves a small free block, which is of least use.
-IdleHandle findHandleToMove(const Backings& backings, const Lane& lane, Bytes gap, Bytes hole, bool thorough) {
+}  // namespace
+
+// Each move widens the slack, so a workload whose shapes never repeat settles at some size instead of moving for ever.
+bool prefersMove(Bytes unmapped, const Situation& situation) {
+  constexpr double kWidening = 0.15;
+  const History& history = situation.history;
+  const double movesEach =
+      static_cast<double>(history.voluntaryMoves) / static_cast<double>(history.handlesCreated + 1);
+  return beyondDemand(unmapped, kSlack + (kWidening * movesEach), situation) > 0;
+}
+
+// Handles seldom suit another class, so memory changes class by going back to the driver. That has an allowance, as a
+// workload that alternates between the classes would otherwise pay for it in every round.
+Bytes toReleaseVoluntarily(Bytes unmapped, const Situation& situation) {
+  const History& history = situation.history;
+  // Without room, the request would then have to wait for that release.
+  if (history.voluntaryReleases >= history.demand / 2 || unmapped > situation.room) return 0;
+  return std::min(unmapped, beyondDemand(unmapped, kSlack, situation));
+}
+
+// Handles that were cut for one run of a job fit the next run less well, and the waste grows from run to run. Where
+// the job only just fits, that would end in failure, so the pool starts afresh when nearly everything has been freed.
+// A pool that is short only because another has cache is in no such danger.
+Bytes restartBelow(const Situation& situation) {
+  const History& history = situation.history;
+  const bool onlyJustFits = history.demand > situation.capacity() - (situation.capacity() / 16);
+  return onlyJustFits && !history.sharesDevice ? history.demand / 256 : 0;
+}
+
+// The best handle fills much of the gap, runs little past it, and comes from a small free block, which is of least use.
+// One that is far from the size of a new handle is not moved: it is cheaper, or strands less, to cut its memory anew.
+IdleHandle findHandleToMove(const Backings& backings, const Lane& lane, const Gap& gap, const Situation& situation,
+                            Search search) {
+  constexpr double kCostOfOvershoot = 2;
+  const Bytes fresh = largestNewHandle(gap.sizeClass, situation);
+  const bool anySize = search == Search::AnySize;
+  const Bytes least = anySize ? 0 : std::min(gap.size, fresh) * 3 / 8;
+  const Bytes most = std::min({gap.hole, anySize ? gap.hole : 2 * fresh, largestHandle(gap.sizeClass, situation.page)});
   IdleHandle best;
   double bestScore = 0;
-  for (const SizeClass sizeClass : {SizeClass::Large, SizeClass::Small}) {
-    const FreeIndex& index = lane.index(sizeClass);
+  const auto lookIn = [&](const FreeIndex& index) {
     unsigned blocks = 0;
     for (Block* block = index.largest(); block && block->size >= kSmallestPage; block = index.nextSmaller(block)) {
-      if (blocks++ >= kCandidates && (best.within || !thorough)) break;
+      if (blocks++ >= kCandidates && (best.within || search == Search::Quick)) break;
       auto [first, backing] = backings.within(block->address, block->end());
       for (unsigned handles = 0; backing != first && handles < kCandidates; handles++) {
         const Bytes size = (--backing)->second.size;
-        if (!backing->second.handle || size > hole) continue;
-        const double fit = static_cast<double>(std::min(size, gap)) - static_cast<double>(minusOrZero(size, gap));
-        const double score = fit / std::sqrt(static_cast<double>(block->size));
+        if (!backing->second.handle || size < least || size > most) continue;
+        const double overshoot = kCostOfOvershoot * static_cast<double>(minusOrZero(size, gap.size));
+        const double score =
+            (static_cast<double>(std::min(size, gap.size)) - overshoot) / static_cast<double>(block->size);
         if (best.within && score <= bestScore) continue;
         best = {block, &backing->second};
         bestScore = score;
       }
     }
-    if (best.within) break;
+  };
+  lookIn(lane.index(gap.sizeClass));
+  for (const SizeClass other : {SizeClass::Large, SizeClass::Medium, SizeClass::Small}) {
+    if (other != gap.sizeClass) lookIn(lane.index(other));
   }
   return best;
 }

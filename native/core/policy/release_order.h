@@ -8,9 +8,10 @@ namespace cuda_allocator::policy {
 
 // Calls `release` with a lane's free blocks until it returns false: large before small, as they take fewer calls.
 template <class Release>
-void forEachBlockToRelease(const Lane& lane, Release release) {
+void forEachBlockToRelease(const Lane& lane, std::optional<SizeClass> except, Release release) {
   constexpr Bytes kSmallestBacking = kMiB;
-  for (const SizeClass sizeClass : {SizeClass::Whole, SizeClass::Large, SizeClass::Small}) {
+  for (const SizeClass sizeClass : {SizeClass::Whole, SizeClass::Large, SizeClass::Medium, SizeClass::Small}) {
+    if (sizeClass == except) continue;
     const FreeIndex& index = lane.index(sizeClass);
     // Cutting a block leaves smaller ones, which the walk has still to reach, and touches no other.
     for (Block *block = index.largest(), *next = nullptr; block && block->size >= kSmallestBacking; block = next) {

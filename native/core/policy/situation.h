@@ -14,6 +14,14 @@ struct History {
   Bytes demand = 0;  // the most that has been allocated at once, counting the request being served
   std::uint64_t handlesCreated = 0;
   std::uint64_t voluntaryMoves = 0;
+  Bytes voluntaryReleases = 0;
+  bool sharesDevice = false;  // the pool has taken memory from another
+  Bytes restartBelow = 0;     // once less than this is allocated, the cache is emptied: see moves.cpp
+
+  void noteSharing() {
+    sharesDevice = true;
+    restartBelow = 0;
+  }
 };
 
 struct Situation {
