@@ -157,7 +157,7 @@ describe.skipIf(!CHROMIUM && !process.env.CI)('the page, in Chromium (skipped if
 
   it('shows markup in labels, paths and warnings as text', async () => {
     const labels = ['</script><b id="in">x</b>', '<img id=in src=none.png>', '<!--<script>', '$& &amp; __proto__'];
-    const rows = labels.map((label, id) => `a,${id},${(9 - id) * 4 * MiB},"${label.replaceAll('"', '""')}"`);
+    const rows = labels.map((label, id) => `a,${id},${(8 - id) * 4 * MiB},"${label.replaceAll('"', '""')}"`);
     const file = traceOf('<i id=in>&amp;.csv', ['f,unknown,,', ...rows, `a,big,${900 * MiB},`]);
     const { page, problems } = await open(report(file, '--capacity', '200MiB').output);
     expect(await page.locator('.holders').first().locator('.label').allTextContents()).toEqual(labels);

@@ -52,7 +52,7 @@ test('3,000 small Allocators reserve addresses in step with their use', () => {
   const pools = Array.from({ length: 3000 }, () => new ca.Allocator());
   const buffers = pools.map((pool) => pool.alloc(KiB));
   expect(pools.every((pool) => pool.stats().virtualMemory)).toBe(true);
-  expect(sim.addressBytes()).toBeLessThanOrEqual(32 * buffers.length * 2 * MiB);
+  expect(sim.addressBytes()).toBeLessThanOrEqual(16 * buffers.length * 2 * MiB);
 });
 
 test('3,000 small Allocators on the host leave the address space to WebAssembly', () => {

@@ -42,7 +42,7 @@ describe.each([
 });
 
 /** The bound that the manual states. */
-const mostIdle = (bytes) => (bytes <= MiB ? 4 * MiB : bytes <= 32 * MiB ? 20 * MiB : 128 * MiB);
+const mostIdle = (bytes) => (bytes <= MiB ? 4 * MiB : bytes <= 32 * MiB ? 32 * MiB : 128 * MiB);
 
 test('whatever came before, a survivor of any size keeps no more idle than the manual says', () => {
   const size = fc.double({ min: 16, max: 29.5, noNaN: true }).map((bits) => Math.round(2 ** bits));

@@ -12,7 +12,7 @@ describe('where virtual memory does not work', () => {
   const failing = (name, code) => () => sim.failCall({ name, code, times: Infinity });
   const platforms = [
     ['the device lacks it', () => sim.configure({ virtualMemory: false }), /does not support/],
-    ['address space is short', () => sim.configure({ addressSpace: 32 * MiB }), /cuMemAddressReserve/],
+    ['address space is short', () => sim.configure({ addressSpace: 16 * MiB }), /cuMemAddressReserve/],
     ['the granularity query fails', failing('cuMemGetAllocationGranularity', 801), /Granularity.*801/],
     ['handles cannot be made', failing('cuMemCreate', 801), /cuMemCreate.*801/],
     ['handles are refused with memory to spare', failing('cuMemCreate', 2), /cuMemCreate.*OUT_OF_MEMORY/],

@@ -54,7 +54,7 @@ Bytes segmentSize(SizeClass sizeClass, Bytes size, Bytes multiple, const Situati
 // Addresses are finite, and shared with the host, so a pool takes them in step with its use. The steps are large, as
 // blocks cannot merge across ranges. Moves leave holes behind, so in the end a range is larger than the pool's limit.
 Bytes rangeSize(Bytes size, Bytes reserved, Bytes limit, Bytes page) {
-  constexpr Bytes kStep = 32;
+  constexpr Bytes kStep = 16;
   const Bytes inUse = std::min(roundUp(size, page) + reserved, limit);
   return roundUp(std::max(size, std::min(2 * limit, kStep * inUse)), page);
 }
@@ -77,11 +77,11 @@ Span findSpan(const Layout& layout, const Lane& lane, SizeClass sizeClass, Bytes
   return best;
 }
 
-// A live block keeps at most the rest of the handles at its two ends: under 20 MiB for a medium one, and for a large
+// A live block keeps at most the rest of the handles at its two ends: under 32 MiB for a medium one, and for a large
 // one under 128 MiB, which is at most four times its size.
 Bytes largestHandle(SizeClass sizeClass, Bytes page) {
   if (sizeClass == SizeClass::Small) return page;
-  return std::max(page, roundDown(sizeClass == SizeClass::Medium ? 10 * kMiB : 2 * kLargestMediumRequest, page));
+  return std::max(page, roundDown(sizeClass == SizeClass::Medium ? 16 * kMiB : 2 * kLargestMediumRequest, page));
 }
 
 // The driver's time goes by the handle, so they are large while there is room to spare. Once the pool's demand is a
@@ -89,7 +89,7 @@ Bytes largestHandle(SizeClass sizeClass, Bytes page) {
 Bytes largestNewHandle(SizeClass sizeClass, const Situation& situation) {
   const Bytes largest = largestHandle(sizeClass, situation.page);
   if (situation.history.demand <= situation.capacity() / 5 * 3) return largest;
-  const Bytes share = situation.capacity() / (sizeClass == SizeClass::Large ? 192 : 640);
+  const Bytes share = situation.capacity() / (sizeClass == SizeClass::Large ? 192 : 768);
   return std::clamp(roundDown(share, situation.page), situation.page, largest);
 }
 

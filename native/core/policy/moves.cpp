@@ -5,9 +5,7 @@
 namespace cuda_allocator::policy {
 namespace {
 
-// What the pool may hold beyond its demand before it spends the driver's time on holding less.
-constexpr double kSlack = 0.08;
-
+// `slack` is the share that the pool may hold beyond its demand before it spends the driver's time on holding less.
 Bytes beyondDemand(Bytes unmapped, double slack, const Situation& situation) {
   const auto allowed = static_cast<Bytes>(static_cast<double>(situation.history.demand) * (1 + slack));
   return minusOrZero(situation.held + unmapped, allowed);
@@ -17,7 +15,8 @@ Bytes beyondDemand(Bytes unmapped, double slack, const Situation& situation) {
 
 // Each move widens the slack, so a workload whose shapes never repeat settles at some size instead of moving for ever.
 bool prefersMove(Bytes unmapped, const Situation& situation) {
-  constexpr double kWidening = 0.15;
+  constexpr double kSlack = 0.05;
+  constexpr double kWidening = 0.3;
   const History& history = situation.history;
   const double movesEach =
       static_cast<double>(history.voluntaryMoves) / static_cast<double>(history.handlesCreated + 1);
@@ -27,6 +26,7 @@ bool prefersMove(Bytes unmapped, const Situation& situation) {
 // Handles seldom suit another class, so memory changes class by going back to the driver. That has an allowance, as a
 // workload that alternates between the classes would otherwise pay for it in every round.
 Bytes toReleaseVoluntarily(Bytes unmapped, const Situation& situation) {
+  constexpr double kSlack = 0.02;
   const History& history = situation.history;
   // Without room, the request would then have to wait for that release.
   if (history.voluntaryReleases >= history.demand / 2 || unmapped > situation.room) return 0;
@@ -46,10 +46,10 @@ Bytes restartBelow(const Situation& situation) {
 // One that is far from the size of a new handle is not moved: it is cheaper, or strands less, to cut its memory anew.
 IdleHandle findHandleToMove(const Backings& backings, const Lane& lane, const Gap& gap, const Situation& situation,
                             Search search) {
-  constexpr double kCostOfOvershoot = 2;
+  constexpr double kCostOfOvershoot = 8;
   const Bytes fresh = largestNewHandle(gap.sizeClass, situation);
   const bool anySize = search == Search::AnySize;
-  const Bytes least = anySize ? 0 : std::min(gap.size, fresh) * 3 / 8;
+  const Bytes least = anySize ? 0 : std::min(gap.size, fresh) / 4;
   const Bytes most = std::min({gap.hole, anySize ? gap.hole : 2 * fresh, largestHandle(gap.sizeClass, situation.page)});
   IdleHandle best;
   double bestScore = 0;
@@ -72,7 +72,7 @@ IdleHandle findHandleToMove(const Backings& backings, const Lane& lane, const Ga
   };
   lookIn(lane.index(gap.sizeClass));
   for (const SizeClass other : {SizeClass::Large, SizeClass::Medium, SizeClass::Small}) {
-    if (other != gap.sizeClass) lookIn(lane.index(other));
+    if (other != gap.sizeClass && !best.within) lookIn(lane.index(other));
   }
   return best;
 }
