@@ -4,8 +4,6 @@
 #include <map>
 
 #include "backend/platform.h"
-#include "onnxruntime/ort_api.h"
-#include "onnxruntime/session_memory.h"
 #include "runtime/errors.h"
 
 namespace cuda_allocator::ort {
@@ -75,16 +73,31 @@ struct Attachments {
   std::map<std::tuple<const Entry*, BackendKind, int>, std::unique_ptr<Attachment>> byDevice;
 };
 
+Attachments& attachments() {
+  static Attachments& all = *new Attachments();
+  return all;
+}
+
 }  // namespace
 
 void attach(const std::string& library, const PoolPtr& pool) {
-  static Attachments& all = *new Attachments();
+  Attachments& all = attachments();
   const Api api = openApi(library);
   const std::lock_guard lock(all.mutex);
   std::unique_ptr<Attachment>& attachment = all.byDevice[{api.table, pool->backend.kind, pool->ordinal}];
   if (!attachment) attachment = std::make_unique<Attachment>(api, pool);
   attachment->memory.switchTo(pool);
   attachment->registerWith(api);
+}
+
+Attached attached(const std::string& library, BackendKind kind, int ordinal) {
+  Attachments& all = attachments();
+  const Api api = openApi(library);
+  const std::lock_guard lock(all.mutex);
+  const auto found = all.byDevice.find({api.table, kind, ordinal});
+  if (found == all.byDevice.end() || !found->second) throw InvalidState("attach() has no pool on that device");
+  Attachment& attachment = *found->second;
+  return {api.table, attachment.Info(&attachment), &attachment.memory};
 }
 
 }  // namespace cuda_allocator::ort

@@ -15,9 +15,13 @@ class SessionMemory {
   Address allocate(Bytes bytes) noexcept;
   // Waits for all the device's work, as cudaFree does. An address that did not come from allocate() is ignored.
   void free(Address address) noexcept;
+  // Takes over an output of a finished run, so that free() ignores it. It becomes a user's buffer, which outlives the
+  // session, so it is not ordered on a stream of ONNX Runtime's. Nothing if the address did not come from allocate().
+  std::optional<Buffer> take(Address address) { return buffers_.remove(address); }
+  // The pool that serves the next request.
+  PoolPtr openPool();
 
  private:
-  PoolPtr openPool();
   Address allocateFrom(const PoolPtr& pool, Bytes bytes);
   std::shared_ptr<Stream> handOverStream(const ManagedPool& pool);
   std::optional<Fence> waitForDevice(const ManagedPool& pool);
