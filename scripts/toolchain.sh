@@ -9,6 +9,9 @@ case ${1:-} in
   node-2[024]) spec=("nodejs=${1#node-}") ;;
   node-windows) spec=(--platform win-64 --no-deps nodejs=20) ;;
   cuda-headers) spec=(--no-deps cuda-{cudart-dev,crt-dev,cccl}_linux-64=13.0) ;;
+  onnxruntime-cuda)
+    export CONDA_OVERRIDE_CUDA=12.9
+    spec=(--no-deps 'onnxruntime-cpp=1.26.0=*_cuda129' cuda-{cudart-dev,crt-dev}_linux-64=12.9 libstdcxx libgcc) ;;
   actionlint) spec=(actionlint) ;;
   *) echo "There is no toolchain named '${1:-}'" >&2 && exit 2 ;;
 esac

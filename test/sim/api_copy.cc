@@ -27,6 +27,7 @@ View pinnedAt(const void* pointer, size_t size) {
 void upload(CUdeviceptr address, const void* pointer, size_t size, CUstream handle, bool plain) {
   const StreamPtr stream = streams().get(handle);
   if (size == 0) return;
+  ledger().transferredBytes += size;
   const auto target = [&] { return memory().deviceView(address, size, stream->device, Access::kCopyTo); };
   const View pinned = pinnedAt(pointer, size);
   const bool pageable = pinned.pieces.empty();
@@ -51,6 +52,7 @@ void upload(CUdeviceptr address, const void* pointer, size_t size, CUstream hand
 void download(void* pointer, CUdeviceptr address, size_t size, CUstream handle, bool plain) {
   const StreamPtr stream = streams().get(handle);
   if (size == 0) return;
+  ledger().transferredBytes += size;
   const View pinned = pinnedAt(pointer, size);
   const bool pageable = pinned.pieces.empty();
   if (pageable && !plain) countHostWait();

@@ -30,6 +30,7 @@ constexpr Setting kSettings[] = {
     {"otherProcessBytes", &Config::otherProcessBytes, 0, 0x1p53},
     {"pinnedCapacity", &Config::pinnedCapacity},
     {"copyMicros", &Config::copyMicros, 0, 1e12},
+    {"kernelMicros", &Config::kernelMicros, 0, 1e12},
     {"memoryCallMicros", &Config::memoryCallMicros, 0, 1e12},
     {"randomDelayMicros", &Config::randomDelayMicros, 0, 1e12},
     {"seed", &Config::seed, -0x1p53, 0x1p53},

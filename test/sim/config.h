@@ -24,6 +24,7 @@ struct Config {
   double otherProcessBytes = 0;
   double pinnedCapacity = 1024 * kGiB;
   double copyMicros = 0;
+  double kernelMicros = 0;      // each launch through the simulated runtime
   double memoryCallMicros = 0;  // host time for each call that gets, fills or gives back memory
   double randomDelayMicros = 0;
   double seed = 1;

@@ -87,6 +87,18 @@ uint64_t simAddressBytes() {
   return memory().reservedBytes;
 }
 
+uint64_t simAllHostWaits() {
+  const auto lock = lockDriver();
+  uint64_t waits = 0;
+  for (const auto& entry : ledger().hostWaits) waits += entry.second;
+  return waits;
+}
+
+uint64_t simTransferredBytes() {
+  const auto lock = lockDriver();
+  return ledger().transferredBytes;
+}
+
 uint64_t simHostWaits() {
   const auto lock = lockDriver();
   return ledger().hostWaits[thisThread().id];

@@ -12,6 +12,14 @@ extern "C" {
 // Special values of the settings nvmlUtilization and nvmlProcessBytes.
 enum { SIM_MEASURED = -1, SIM_UNAVAILABLE = -2, SIM_ABSENT = -3 };
 
+// As a kernel's duration: the setting kernelMicros.
+enum { SIM_CONFIGURED = -1 };
+
+typedef struct SimRange {
+  uint64_t address, bytes;
+  int written;
+} SimRange;
+
 typedef struct SimUsage {
   uint64_t bytes, peakBytes, segments, handles, mappings, ranges, streams, events, contextRefs, pinnedBytes,
       leakedAtContextRelease, busyMicros;
@@ -36,6 +44,8 @@ uint64_t simHandleOperations(void);
 double simModelledMicros(void);  // what the successful calls would have cost, by cost_model.h
 uint64_t simAddressBytes(void);  // reserved now, by the whole process
 uint64_t simHostWaits(void);     // the calling thread's
+uint64_t simAllHostWaits(void);
+uint64_t simTransferredBytes(void);  // between host and device, either way
 void simStartLog(void);
 int simLogEntry(size_t index, SimLogEntry* entry);  // 0 past the last
 int simThreadId(void);
@@ -68,6 +78,8 @@ int simFree(uint64_t address, int device);
 int simQueueFill(uint64_t stream, uint64_t address, size_t bytes, int value, int device);
 int simQueueCopy(uint64_t stream, uint64_t target, uint64_t source, size_t bytes, int device);
 int simQueueKernel(uint64_t stream, double micros, int device);
+// A kernel that uses these ranges. Aborts if it is not ordered behind an unfinished one that it would race with.
+int simQueueKernelOver(uint64_t stream, double micros, const SimRange* ranges, size_t count, int device);
 int simSynchronize(uint64_t stream, int device);
 int simBeginCapture(uint64_t stream, int mode);
 int simEndCapture(uint64_t stream);

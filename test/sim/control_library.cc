@@ -1,4 +1,6 @@
 // Acts as another library in the process, through the exported calls.
+#include <span>
+
 #include "control.h"
 #include "driver.h"
 
@@ -116,6 +118,22 @@ int simQueueKernel(uint64_t stream, double micros, int device) {
     streams().queue(*streams().get(asStream(stream)), {.engine = Engine::kCompute, .duration = fromMicros(micros)});
   };
   return onStream(stream, device, [&] { return call("simQueueKernel", kPlain, launch); });
+}
+
+int simQueueKernelOver(uint64_t handle, double micros, const SimRange* ranges, size_t count, int device) {
+  const auto launch = [&] {
+    const StreamPtr stream = streams().get(asStream(handle));
+    Work work{.engine = micros == 0 ? Engine::kNone : Engine::kCompute,
+              .duration = fromMicros(micros == static_cast<double>(SIM_CONFIGURED) ? config().kernelMicros : micros)};
+    for (const SimRange& range : std::span(ranges, count)) {
+      if (range.bytes == 0 || !memory().pinnedView(range.address, range.bytes).pieces.empty()) continue;
+      const Access access = range.written ? Access::kWrite : Access::kRead;
+      work.touches.push_back(memory().deviceView(range.address, range.bytes, stream->device, access));
+      work.ranges.push_back(range);
+    }
+    streams().queue(*stream, std::move(work));
+  };
+  return onStream(handle, device, [&] { return call("simQueueKernelOver", kPlain, launch); });
 }
 
 int simSynchronize(uint64_t stream, int device) {

@@ -34,6 +34,7 @@ struct Ledger {
   std::unordered_map<int, uint64_t> hostWaits;  // by thread
   uint64_t totalCalls = 0;
   uint64_t handleOperations = 0;
+  uint64_t transferredBytes = 0;
   double modelledMicros = 0;
   bool logging = false;
   std::vector<SimLogEntry> log;

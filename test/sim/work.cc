@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <thread>
+#include <unordered_set>
 
 namespace sim {
 
@@ -19,10 +20,30 @@ OperationPtr Scheduler::submit(int device, Work work, const Operations& after) {
     earlier->dependents.push_back(operation);
     ++operation->blockers;
   }
+  if (!operation->work.ranges.empty()) checkForRaces(*operation);
   queues_[device].unfinished.emplace(operation->serial, operation);
   if (operation->blockers == 0) ready_.push_back(operation);
   startReady(Clock::now());
   return operation;
+}
+
+// An operation's dependents are all newer than it, so one pass from the newest finds all that `later` waits for.
+void Scheduler::checkForRaces(const Operation& later) const {
+  std::unordered_set<const Operation*> awaited{&later};
+  const auto& unfinished = queues_[later.device].unfinished;
+  for (auto entry = unfinished.rbegin(); entry != unfinished.rend(); ++entry) {
+    const Operation& earlier = *entry->second;
+    if (std::ranges::any_of(earlier.dependents, [&](const auto& next) { return awaited.contains(next.get()); })) {
+      awaited.insert(&earlier);
+      continue;
+    }
+    for (const SimRange& a : earlier.work.ranges) {
+      for (const SimRange& b : later.work.ranges) {
+        if ((a.written || b.written) && a.address < b.address + b.bytes && b.address < a.address + a.bytes)
+          breach("two streams race for 0x%llx", static_cast<unsigned long long>(std::max(a.address, b.address)));
+      }
+    }
+  }
 }
 
 void Scheduler::open(const OperationPtr& gate) {

@@ -9,6 +9,7 @@
 #include <random>
 #include <utility>
 
+#include "control.h"
 #include "memory.h"
 
 namespace sim {
@@ -29,6 +30,7 @@ struct Work {
   std::vector<View> touches{};
   Engine engine = Engine::kNone;
   Clock::duration duration{};
+  std::vector<SimRange> ranges{};  // checked for races
   bool held = false;
   bool survivesError = false;  // the effect happens even if the operation is abandoned
 };
@@ -71,6 +73,7 @@ class Scheduler {
     Clock::time_point copyFreeAt;
   };
 
+  void checkForRaces(const Operation& later) const;
   void startReady(Clock::time_point now);
   void finish(const OperationPtr& operation, Clock::time_point time, CUresult error);
   [[noreturn]] void timerLoop();

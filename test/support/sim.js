@@ -22,6 +22,8 @@ const native = Object.fromEntries(
     ModelledMicros: ['double'],
     AddressBytes: ['uint64'],
     HostWaits: ['uint64'],
+    AllHostWaits: ['uint64'],
+    TransferredBytes: ['uint64'],
     StartLog: ['void'],
     LogEntry: ['int', 'size_t', koffi.out(koffi.pointer(LogEntry))],
     ThreadId: ['int'],
@@ -45,6 +47,7 @@ const native = Object.fromEntries(
     QueueFill: ['int', 'uint64', 'uint64', 'size_t', 'int', 'int'],
     QueueCopy: ['int', 'uint64', 'uint64', 'uint64', 'size_t', 'int'],
     QueueKernel: ['int', 'uint64', 'double', 'int'],
+    QueueKernelOver: ['int', 'uint64', 'double', 'void *', 'size_t', 'int'],
     Synchronize: ['int', 'uint64', 'int'],
     BeginCapture: ['int', 'uint64', 'int'],
     EndCapture: ['int', 'uint64'],
@@ -116,6 +119,8 @@ module.exports = {
   modelledMicros: () => native.ModelledMicros(),
   addressBytes: () => Number(native.AddressBytes()),
   hostWaits: () => Number(native.HostWaits()),
+  allHostWaits: () => Number(native.AllHostWaits()),
+  transferredBytes: () => Number(native.TransferredBytes()),
   startLog: () => native.StartLog(),
   log() {
     const entries = [];
@@ -161,6 +166,9 @@ module.exports = {
   queueFill: (stream, ptr, bytes, value, device = 0) => check(native.QueueFill(stream, ptr, bytes, value, device)),
   queueCopy: (stream, dst, src, bytes, device = 0) => check(native.QueueCopy(stream, dst, src, bytes, device)),
   queueKernel: (stream, micros, device = 0) => check(native.QueueKernel(stream, micros, device)),
+  /** A kernel that writes to a range. The driver aborts if another stream's does too, in no order with it. */
+  queueWriter: (stream, ptr, bytes, device = 0) =>
+    check(native.QueueKernelOver(stream, 0, BigUint64Array.of(ptr, BigInt(bytes), 1n), 1, device)),
   synchronize: (stream, device = 0) => check(native.Synchronize(stream, device)),
   peek(ptr, bytes) {
     const target = new Uint8Array(bytes);
