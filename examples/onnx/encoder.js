@@ -63,4 +63,4 @@ const feedsFor = (ort, batch, tokens) => ({
   input: new ort.Tensor('float32', noise(batch * tokens * WIDTH, batch + tokens, 1), [batch, tokens, WIDTH]),
 });
 
-module.exports = { buildEncoder, feedsFor };
+module.exports = { buildEncoder, feedsFor, noise };

@@ -1,14 +1,20 @@
-// Writes just enough of the ONNX file format, which is Protocol Buffers, for a graph over floats.
+// Writes just enough of the ONNX file format, which is Protocol Buffers, for a graph over floats and
+// 64-bit integers.
 
 const FLOAT = 1;
+const INT64 = 7;
+const INTEGER = 2;
 const INTEGERS = 7;
 const IR_VERSION = 8;
 const OPERATOR_SET = 17;
 
 /** @typedef {[field: number, value: number | string | Uint8Array]} Field */
-/** @typedef {{ name: string, dims: (number | string)[] }} Port A dimension that is a name may vary between runs. */
-/** @typedef {{ name: string, dims: number[], data: Float32Array }} Weight */
-/** @typedef {{ op: string, inputs: string[], output: string, attributes?: Record<string, number[]> }} Node */
+/**
+ * @typedef {{ name: string, dims: (number | string)[], type?: 'float32' | 'int64' }} Port A dimension that is a name
+ * may vary between runs.
+ */
+/** @typedef {{ name: string, dims: number[], data: Float32Array | BigInt64Array }} Weight */
+/** @typedef {{ op: string, inputs: string[], output: string, attributes?: Record<string, number | number[]> }} Node */
 
 /** @type {(value: number) => number[]} */
 const varint = (value) => (value < 128 ? [value] : [(value % 128) + 128, ...varint(Math.floor(value / 128))]);
@@ -27,9 +33,9 @@ const message = (...fields) =>
 const repeated = (field, values) => values.map((value) => [field, value]);
 
 /** @type {(port: Port) => Buffer} */
-function encodePort({ name, dims }) {
+function encodePort({ name, dims, type }) {
   const sizes = dims.map((dim) => message([typeof dim === 'number' ? 1 : 2, dim]));
-  const tensorType = message([1, FLOAT], [2, message(...repeated(1, sizes))]);
+  const tensorType = message([1, type === 'int64' ? INT64 : FLOAT], [2, message(...repeated(1, sizes))]);
   return message([1, name], [2, message([1, tensorType])]);
 }
 
@@ -37,27 +43,29 @@ function encodePort({ name, dims }) {
 const encodeWeight = ({ name, dims, data }) =>
   message(
     ...repeated(1, dims),
-    [2, FLOAT],
+    [2, data instanceof BigInt64Array ? INT64 : FLOAT],
     [8, name],
     [9, new Uint8Array(data.buffer, data.byteOffset, data.byteLength)],
   );
 
 /** @type {(node: Node) => Buffer} */
 function encodeNode({ op, inputs, output, attributes = {} }) {
-  const lists = Object.entries(attributes).map(([name, list]) =>
-    message([1, name], ...repeated(8, list), [20, INTEGERS]),
+  const encoded = Object.entries(attributes).map(([name, value]) =>
+    typeof value === 'number'
+      ? message([1, name], [3, value], [20, INTEGER])
+      : message([1, name], ...repeated(8, value), [20, INTEGERS]),
   );
-  return message(...repeated(1, inputs), [2, output], [3, output], [4, op], ...repeated(5, lists));
+  return message(...repeated(1, inputs), [2, output], [3, output], [4, op], ...repeated(5, encoded));
 }
 
-/** @type {(graph: { name: string, input: Port, output: Port, weights: Weight[], nodes: Node[] }) => Buffer} */
+/** @type {(graph: { name: string, input: Port | Port[], output: Port | Port[], weights: Weight[], nodes: Node[] }) => Buffer} */
 function encodeModel({ name, input, output, weights, nodes }) {
   const graph = message(
     ...repeated(1, nodes.map(encodeNode)),
     [2, name],
     ...repeated(5, weights.map(encodeWeight)),
-    [11, encodePort(input)],
-    [12, encodePort(output)],
+    ...repeated(11, [input].flat().map(encodePort)),
+    ...repeated(12, [output].flat().map(encodePort)),
   );
   return message([1, IR_VERSION], [7, graph], [8, message([2, OPERATOR_SET])]);
 }
