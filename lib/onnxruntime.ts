@@ -4,6 +4,7 @@ import { basename, join } from 'node:path';
 import { Allocator, poolOf } from './allocator.js';
 import { perThread } from './binding/per-thread.js';
 import { checkOptions, outOfRange, wrongType } from './common/errors.js';
+import { listenForRefusals } from './observe/refusals.js';
 import { defaultPool } from './pools/shared-pools.js';
 
 /** What `require('onnxruntime-node')` or its import gives. */
@@ -65,6 +66,7 @@ export function attach(ort: OnnxRuntime, options?: { allocator?: Allocator }): S
   const library = start(ort);
   const pool = allocator ? poolOf(allocator) : defaultPool(0).pool;
   pool.attachOnnxRuntime(library);
+  listenForRefusals(pool);
 
   const { backend, device } = pool.origin;
   attached.set(`${backend} ${device}`, allocator);

@@ -60,6 +60,12 @@ const TABLE = [
     'return false;',
     'test/streams/closing',
   ],
+  [
+    "hand one session's block to another stream",
+    'const std::optional<std::uint64_t> id = device->streamId(handle);',
+    'const std::optional<std::uint64_t> id = 1;',
+    'test/integrations/onnxruntime',
+  ],
 ];
 
 const BUGS = TABLE.map(([name, right, wrong, caughtBy]) => ({ name, right, wrong, caughtBy }));

@@ -163,6 +163,9 @@ interface Native {
   finish(wait: number, target?: Uint8Array): number;
 
   attachOnnxRuntime(library: string, pool: number): void;
+  /** The callback runs after ONNX Runtime has run out of memory, on any thread. */
+  onRefusal(callback: () => void): void;
+  drainRefusals(): { id: number; bytes: number; stats: Stats }[];
 }
 
 export const native = loadAddon() as Native;

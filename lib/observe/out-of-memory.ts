@@ -2,7 +2,7 @@
 
 import { channel } from 'node:diagnostics_channel';
 import { formatSize } from '../common/size.js';
-import type { Holder } from '../common/types.js';
+import type { Holder, Stats } from '../common/types.js';
 import type { Pool } from '../pools/pool.js';
 import { pinnedPool } from '../pools/shared-pools.js';
 import { advise, type Figures } from './advice.js';
@@ -17,8 +17,7 @@ export interface OutOfMemoryError extends Error, Figures {
   advice: string;
 }
 
-function explain(pool: Pool, requestedBytes: number, unreachableBytes: number): OutOfMemoryError {
-  const stats = pool.stats();
+function explain(pool: Pool, requestedBytes: number, unreachableBytes: number, stats = pool.stats()): OutOfMemoryError {
   const device = pool.deviceMemory(true);
   const { freeBytes, totalBytes } = device;
   const known = freeBytes !== null && !pool.pinned;
@@ -58,6 +57,14 @@ function explain(pool: Pool, requestedBytes: number, unreachableBytes: number): 
 /** Builds the error for a failed allocation, and publishes it on the diagnostics channel. */
 export function outOfMemory(pool: Pool, requestedBytes: number, unreachableBytes: number): OutOfMemoryError {
   const error = explain(pool, requestedBytes, unreachableBytes);
+  outOfMemoryChannel.publish({ error });
+  return error;
+}
+
+/** As `outOfMemory`, for a request of ONNX Runtime's. `stats` are from before the failed run freed its tensors. */
+export function outOfSessionMemory(pool: Pool, requestedBytes: number, stats: Stats): OutOfMemoryError {
+  const error = explain(pool, requestedBytes, 0, stats);
+  error.message += '\nONNX Runtime asked for it, and what is live includes its weights and the tensors of that run.';
   outOfMemoryChannel.publish({ error });
   return error;
 }

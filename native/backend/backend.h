@@ -102,6 +102,8 @@ class Device : public Memory, public std::enable_shared_from_this<Device> {
   virtual StreamHandle createStream() = 0;
   virtual void destroyStream(StreamHandle stream) = 0;
   virtual bool ownsStream(StreamHandle stream) = 0;
+  // Unlike a handle, it is never given to a second stream. Nothing where the driver cannot tell.
+  virtual std::optional<std::uint64_t> streamId(StreamHandle /*stream*/) { return std::nullopt; }
   // True while touching the stream would become part of a graph capture, or ruin one.
   virtual bool capturing(StreamHandle stream) = 0;
   virtual bool streamIdle(StreamHandle stream) = 0;

@@ -173,6 +173,9 @@ struct AccessDescription {
   X(cuMemSetAccess, DevicePointer, std::size_t, const AccessDescription*, std::size_t)                \
   X(cuMemUnmap, DevicePointer, std::size_t)
 
+// Since CUDA 12.0, so it may be absent.
+#define CUDA_ALLOCATOR_LATER_FUNCTIONS(X) X(cuStreamGetId, Stream, unsigned long long*)
+
 template <class Signature>
 struct Function {
   const char* name;
@@ -183,6 +186,7 @@ struct Function {
 struct Api {
   CUDA_ALLOCATOR_FUNCTIONS(CUDA_ALLOCATOR_MEMBER)
   CUDA_ALLOCATOR_VIRTUAL_MEMORY_FUNCTIONS(CUDA_ALLOCATOR_MEMBER)
+  CUDA_ALLOCATOR_LATER_FUNCTIONS(CUDA_ALLOCATOR_MEMBER)
 };
 
 }  // namespace cuda_allocator::cu

@@ -44,6 +44,7 @@ class CudaDevice final : public Device {
   StreamHandle createStream() override;
   void destroyStream(StreamHandle stream) override;
   bool ownsStream(StreamHandle stream) override;
+  std::optional<std::uint64_t> streamId(StreamHandle stream) override;
   bool capturing(StreamHandle stream) override;
   bool streamIdle(StreamHandle stream) override;
   void synchronizeStream(StreamHandle stream) override;

@@ -78,6 +78,9 @@ Driver load() {
 #define CUDA_ALLOCATOR_PREFER(name, ...) loaded.hasVirtualMemory &= resolve(library.handle, loaded.api.name);
   CUDA_ALLOCATOR_FUNCTIONS(CUDA_ALLOCATOR_REQUIRE)
   CUDA_ALLOCATOR_VIRTUAL_MEMORY_FUNCTIONS(CUDA_ALLOCATOR_PREFER)
+#define CUDA_ALLOCATOR_TRY(name, ...) resolve(library.handle, loaded.api.name);
+  CUDA_ALLOCATOR_LATER_FUNCTIONS(CUDA_ALLOCATOR_TRY)
+#undef CUDA_ALLOCATOR_TRY
 #undef CUDA_ALLOCATOR_REQUIRE
 #undef CUDA_ALLOCATOR_PREFER
   if (lacking) return failed(DriverState::VersionMismatch, std::string("the driver has no ") + lacking);

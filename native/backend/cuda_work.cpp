@@ -32,6 +32,14 @@ bool CudaDevice::ownsStream(StreamHandle stream) {
   return context == context_;
 }
 
+std::optional<std::uint64_t> CudaDevice::streamId(StreamHandle stream) {
+  if (!api_.cuStreamGetId.address) return std::nullopt;
+  const cu::ContextScope scope = enter();
+  unsigned long long id = 0;
+  const cu::Result result = cu::tryCall(api_.cuStreamGetId, toCudaStream(stream), &id);
+  return result == cu::kSuccess ? std::optional<std::uint64_t>(id) : std::nullopt;
+}
+
 bool CudaDevice::capturing(StreamHandle stream) {
   const cu::ContextScope scope = enter();
   int status = cu::kCaptureStatusNone;

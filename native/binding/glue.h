@@ -17,6 +17,7 @@ inline int intAt(const Info& info, std::size_t index) { return info[index].As<Na
 inline bool flagAt(const Info& info, std::size_t index) { return info[index].As<Napi::Boolean>().Value(); }
 Bytes toBytes(Napi::Value value);
 std::span<std::uint8_t> toSpan(Napi::Value value);
+Napi::Value toStats(Napi::Env env, const ManagedPool& pool, const Stats& stats);
 Options toOptions(Napi::Value value);
 // Undefined is the default stream.
 std::shared_ptr<Stream> toStream(ThreadState& state, Napi::Value value);

@@ -25,21 +25,7 @@ Napi::Value describe(Napi::Env env, ThreadState& state, const PoolPtr& pool) {
 
 Napi::Value toThreshold(Napi::Env env, Bytes bytes) { return bytes == kUnlimited ? env.Null() : toNumber(env, bytes); }
 
-Napi::Value statsOf(Napi::Env env, ManagedPool& pool) {
-  const Stats stats = pool.stats();
-  const std::string& reason = pool.backend.fallbackReason.empty() ? stats.fallbackReason : pool.backend.fallbackReason;
-  Napi::Object result = Napi::Object::New(env);
-  result.Set("backend", nameOf(pool.backend.kind));
-  result.Set("device", pool.ordinal);
-  result.Set("virtualMemory", stats.virtualMemory);
-  result.Set("fallbackReason", reason.empty() ? env.Null() : Napi::String::New(env, reason));
-  result.Set("splitThreshold", toThreshold(env, stats.splitThreshold));
-  result.Set("recycleThreshold", toThreshold(env, stats.recycleThreshold));
-#define CUDA_ALLOCATOR_SET(name) result.Set(#name, toNumber(env, stats.name));
-  CUDA_ALLOCATOR_COUNTERS(CUDA_ALLOCATOR_SET)
-#undef CUDA_ALLOCATOR_SET
-  return result;
-}
+Napi::Value statsOf(Napi::Env env, ManagedPool& pool) { return toStats(env, pool, pool.stats()); }
 
 void setEnvironment(ThreadState& /*state*/, const Info& info) {
   configuration().setEnvironment(toOptions(info[0]), info[1].As<Napi::String>());
@@ -200,6 +186,21 @@ Napi::Value shutdown(ThreadState& /*state*/, const Info& info) {
 }
 
 }  // namespace
+
+Napi::Value toStats(Napi::Env env, const ManagedPool& pool, const Stats& stats) {
+  const std::string& reason = pool.backend.fallbackReason.empty() ? stats.fallbackReason : pool.backend.fallbackReason;
+  Napi::Object result = Napi::Object::New(env);
+  result.Set("backend", nameOf(pool.backend.kind));
+  result.Set("device", pool.ordinal);
+  result.Set("virtualMemory", stats.virtualMemory);
+  result.Set("fallbackReason", reason.empty() ? env.Null() : Napi::String::New(env, reason));
+  result.Set("splitThreshold", toThreshold(env, stats.splitThreshold));
+  result.Set("recycleThreshold", toThreshold(env, stats.recycleThreshold));
+#define CUDA_ALLOCATOR_SET(name) result.Set(#name, toNumber(env, stats.name));
+  CUDA_ALLOCATOR_COUNTERS(CUDA_ALLOCATOR_SET)
+#undef CUDA_ALLOCATOR_SET
+  return result;
+}
 
 void exportPools(Exports& exports) {
   exports.add<setEnvironment>("setEnvironment");

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "binding/id_table.h"
+#include "onnxruntime/refusals.h"
 #include "runtime/copies.h"
 #include "runtime/pool_registry.h"
 #include "runtime/release_feed.h"
@@ -108,6 +109,7 @@ class ThreadState {
   std::unordered_map<std::uint32_t, std::shared_ptr<Wait>> waits;
   std::shared_ptr<Notifier> notifier;
   std::optional<ReleaseFeed> releases;
+  std::optional<ort::RefusalFeed> refusals;
   std::uint32_t lastWait = 0;
   std::uint32_t addressEpoch = 1;
 

@@ -137,8 +137,17 @@ void Pool::wakeIfNeeded() noexcept {
 bool Pool::workOnce() {
   const std::unique_lock releasing(releasing_, std::try_to_lock);
   if (!releasing) return false;
+  if (!synchronous_) settleDormantStreams();
   releaseWhatIsReady();
   return !hasBackgroundWork(*state_.lock());
+}
+
+// Nothing else would ever reach the tickets of a transient stream that has died.
+void Pool::settleDormantStreams() {
+  const std::vector<Fence> fences = state_.lock()->pending.nextEarliest(Releaser::kEveryStream);
+  for (const Fence& fence : fences) {
+    if (fence.stream->dormant()) fence.stream->settle();
+  }
 }
 
 void Pool::releaseWhatIsReady() {

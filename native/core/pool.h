@@ -122,6 +122,7 @@ class Pool final : private Maintenance::Chores {
   void freeSlowly(Block* block, FreeCause cause);
   void wakeIfNeeded() noexcept;
   bool workOnce() override;
+  void settleDormantStreams();
   void releaseWhatIsReady();
   Bytes releaseIdle(Waiting waiting);
   void keepHeadroom() override;
@@ -135,7 +136,8 @@ class Pool final : private Maintenance::Chores {
   const bool synchronous_;
   Releaser releaser_;
   Maintenance maintenance_;
-  // Held by the background and by emptyCache(), never by an allocation or a free, and never while waiting for work.
+  // Held by the background and by emptyCache(), never by an allocation or a free. The only wait under it is for a
+  // dormant stream, which emptyCache() would wait for too.
   // Once emptyCache() has had it, the background holds no stream that would keep a closed pool's context.
   std::mutex releasing_;
   // Makes compact(), sleep() and wake() take turns. A hit, a free and an ordinary miss never take it.

@@ -4,6 +4,8 @@
 #include <map>
 
 #include "backend/platform.h"
+#include "onnxruntime/refusals.h"
+#include "onnxruntime/runtime_error.h"
 #include "runtime/errors.h"
 
 namespace cuda_allocator::ort {
@@ -27,7 +29,9 @@ void check(const Api& api, Status* status) {
 // What sessions call. Nothing says when the last of them has ended, so it is never destroyed.
 class Attachment : public Allocator {
  public:
-  Attachment(const Api& api, const PoolPtr& pool) : Allocator{kApiVersion, allocate, free, describe}, memory(pool) {
+  Attachment(const Api& api, const std::string& library, const PoolPtr& pool)
+      : Allocator{kApiVersion, allocate, free, describe}, memory(pool), api_(api), runtimeError_(library) {
+    if (pool->backend.kind == BackendKind::Cuda) AllocOnStream = allocateOnStream;
     // A session picks its allocators by the device that these names stand for, so the kinds of memory never mix.
     const char* name = pool->backend.kind == BackendKind::Cuda ? "Cuda" : "Cpu";
     check(api, api.GetAllocatorWithDefaultOptions(&builtIn_));
@@ -50,13 +54,16 @@ class Attachment : public Allocator {
  private:
   // ONNX Runtime writes through a null result, so failure has to be an exception. Ours would come from another C++
   // runtime than the one that catches it, so its own allocator is made to throw, past a frame with nothing to clean up.
-  static void* allocate(Allocator* self, std::size_t bytes) {
+  static void* allocateOnStream(Allocator* self, std::size_t bytes, SyncStream* stream) {
     constexpr std::size_t kImpossible = std::numeric_limits<std::size_t>::max() / 4;
     auto& attachment = *static_cast<Attachment*>(self);
     if (bytes == 0) return nullptr;
-    if (const Address address = attachment.memory.allocate(bytes)) return toPointer(address);
+    const auto handle = reinterpret_cast<StreamHandle>(stream ? attachment.api_.SyncStream_GetHandle(stream) : nullptr);
+    if (const Address address = attachment.memory.allocate(bytes, handle)) return toPointer(address);
+    if (const char* reason = lastRefusalOfState()) attachment.runtimeError_.throwIfPossible(reason);
     return attachment.builtIn_->Alloc(attachment.builtIn_, kImpossible);
   }
+  static void* allocate(Allocator* self, std::size_t bytes) { return allocateOnStream(self, bytes, nullptr); }
   static void free(Allocator* self, void* pointer) noexcept {
     static_cast<Attachment*>(self)->memory.free(reinterpret_cast<Address>(pointer));
   }
@@ -64,6 +71,8 @@ class Attachment : public Allocator {
     return static_cast<const Attachment*>(self)->info_;
   }
 
+  const Api api_;
+  const RuntimeError runtimeError_;
   Allocator* builtIn_ = nullptr;
   MemoryInfo* info_ = nullptr;
 };
@@ -85,7 +94,7 @@ void attach(const std::string& library, const PoolPtr& pool) {
   const Api api = openApi(library);
   const std::lock_guard lock(all.mutex);
   std::unique_ptr<Attachment>& attachment = all.byDevice[{api.table, pool->backend.kind, pool->ordinal}];
-  if (!attachment) attachment = std::make_unique<Attachment>(api, pool);
+  if (!attachment) attachment = std::make_unique<Attachment>(api, library, pool);
   attachment->memory.switchTo(pool);
   attachment->registerWith(api);
 }

@@ -15,6 +15,7 @@ inline constexpr int kDefaultMemory = 0;
 
 struct Env;
 struct MemoryInfo;
+struct SyncStream;
 struct Status;  // null is success
 
 struct Allocator {
@@ -25,7 +26,8 @@ struct Allocator {
   // Optional, and left null.
   void* Reserve;
   void* GetStats;
-  void* AllocOnStream;
+  // Optional too. Sessions call it for what they use on one stream, and may pass a null one.
+  void* (*AllocOnStream)(Allocator*, std::size_t, SyncStream*);
 };
 
 // Name, place in the table, and signature.
@@ -37,7 +39,8 @@ struct Allocator {
   X(ReleaseEnv, 92, void(Env*))                                              \
   X(ReleaseStatus, 93, void(Status*))                                        \
   X(RegisterAllocator, 176, Status*(Env*, Allocator*))                       \
-  X(GetSharedAllocator, 376, Status*(Env*, const MemoryInfo*, Allocator**))
+  X(GetSharedAllocator, 376, Status*(Env*, const MemoryInfo*, Allocator**))  \
+  X(SyncStream_GetHandle, 384, void*(SyncStream*))
 
 using Entry = void (*)();
 

@@ -1,5 +1,6 @@
 #include "onnxruntime/session_memory.h"
 
+#include "onnxruntime/refusals.h"
 #include "runtime/errors.h"
 #include "runtime/pool_registry.h"
 
@@ -9,6 +10,8 @@ namespace {
 constexpr std::string_view kLabel = "onnxruntime";
 // Some of ONNX Runtime's Arm kernels read up to 30 bytes past a tensor, which could be the end of a mapping.
 constexpr Bytes kHostOverread = 32;
+// Handles up to this one name a default stream, and not one of a session's own.
+constexpr StreamHandle kLastDefaultHandle = 2;
 
 // Keeps sessions running once their pool has closed. Nobody could empty its cache, so it has none.
 PoolPtr standInFor(ManagedPool& closed) {
@@ -46,30 +49,53 @@ PoolPtr SessionMemory::openPool() {
   return pool_;
 }
 
-Address SessionMemory::allocate(Bytes bytes) noexcept {
+Address SessionMemory::allocate(Bytes bytes, StreamHandle stream) noexcept {
+  PoolPtr asked;
   try {
-    return withOpenPool([&] { return openPool(); }, [&](const PoolPtr& pool) { return allocateFrom(pool, bytes); });
+    return withOpenPool([&] { return asked = openPool(); },
+                        [&](const PoolPtr& pool) { return allocateFrom(pool, bytes, stream); });
   } catch (const std::exception&) {
+    noteRefusal(asked, bytes);
     return 0;
   }
 }
 
-Address SessionMemory::allocateFrom(const PoolPtr& pool, Bytes bytes) {
+Address SessionMemory::allocateFrom(const PoolPtr& pool, Bytes bytes, StreamHandle handle) {
   if (kind_ == BackendKind::Host)
     return buffers_.allocate(pool, std::max(bytes, bytes + kHostOverread), nullptr, kLabel);
 
-  if (waitOwed_.exchange(false)) waitForDevice(*pool);
+  if (const std::shared_ptr<Stream> stream = sessionStream(*pool, handle)) {
+    const Stream::Visit visit(*stream, handle);
+    return buffers_.allocate(pool, bytes, stream, kLabel);
+  }
+
   // The pool may hand a stream memory that others still use, and make it wait for them. The sessions' streams are not
   // ordered behind ours, so the host waits too.
   const std::shared_ptr<Stream> stream = handOverStream(*pool);
   const Address address = buffers_.allocate(pool, bytes, stream, kLabel);
   try {
-    stream->device().synchronizeStream(*stream->handle());
+    const StreamHandle own = *stream->handle();
+    if (!stream->device().streamIdle(own)) stream->device().synchronizeStream(own);
   } catch (...) {
     if (const std::optional<Buffer> buffer = buffers_.remove(address)) pool->freeWithoutThrowing(buffer->block);
     throw;
   }
   return address;
+}
+
+// Null unless the stream can be told from a dead one that had the same handle.
+std::shared_ptr<Stream> SessionMemory::sessionStream(const ManagedPool& pool, StreamHandle handle) {
+  if (handle <= kLastDefaultHandle) return nullptr;
+  const std::shared_ptr<Device> device = openDevice(pool.backend, ordinal_);
+  const std::optional<std::uint64_t> id = device->streamId(handle);
+  if (!id) return nullptr;
+  const std::lock_guard lock(mutex_);
+  if (std::shared_ptr<Stream> known = sessionStreams_[*id].lock()) return known;
+  std::erase_if(sessionStreams_, [](const auto& entry) { return entry.second.expired(); });
+  if (!device->ownsStream(handle)) return nullptr;
+  std::shared_ptr<Stream> stream = Stream::createTransient(device);
+  sessionStreams_[*id] = stream;
+  return stream;
 }
 
 std::shared_ptr<Stream> SessionMemory::handOverStream(const ManagedPool& pool) {
@@ -82,28 +108,38 @@ std::shared_ptr<Stream> SessionMemory::handOverStream(const ManagedPool& pool) {
 // Returns what is left to wait for, if a graph capture or an error stands in the way.
 std::optional<Fence> SessionMemory::waitForDevice(const ManagedPool& pool) {
   std::unique_lock lock(mutex_);
-  // A foreign stream without a handle can't be marked, so only a wait for the whole device reaches its tickets.
+  // It is never visited, so only a wait for the whole device reaches its tickets.
   std::shared_ptr<Stream> every = everyStream_.lock();
-  if (!every)
-    everyStream_ = every =
-        std::make_shared<Stream>(openDevice(pool.backend, ordinal_), Stream::Origin::Foreign, nullptr);
+  if (!every) everyStream_ = every = Stream::createTransient(openDevice(pool.backend, ordinal_));
+  const Ticket ticket = every->ticket();
+  every->noteUnmarked(ticket);
+  const auto sessionStreams = sessionStreams_;
   lock.unlock();
 
-  const Ticket ticket = every->ticket();
-  try {
-    every->waitForDevice(ticket, false);
-  } catch (const BackendError&) {  // NOLINT(bugprone-empty-catch): the ticket stays unreached
+  every->settle();
+  // Weights are freed when a session ends. The device is idle now, so its cache can serve the next one at no cost.
+  for (const auto& entry : sessionStreams) {
+    if (const std::shared_ptr<Stream> stream = entry.second.lock()) stream->settle();
   }
   if (every->knownReached(ticket)) return std::nullopt;
-  waitOwed_ = true;
   return Fence{every, ticket};
+}
+
+std::optional<Buffer> SessionMemory::take(Address address) {
+  buffers_.visit(address, [&](const Buffer& buffer) {
+    const std::lock_guard lock(mutex_);
+    std::shared_ptr<Stream> stream = defaultStream_.lock();
+    if (!stream) defaultStream_ = stream = Stream::defaultOf(openDevice(buffer.pool->backend, ordinal_));
+    buffer.pool->handOver(buffer.block, stream);
+  });
+  return buffers_.remove(address);
 }
 
 void SessionMemory::free(Address address) noexcept {
   try {
     const std::optional<Buffer> buffer = buffers_.remove(address);
     if (!buffer) return;
-    if (kind_ == BackendKind::Cuda) {
+    if (kind_ == BackendKind::Cuda && !buffer->pool->streamOf(buffer->block)->transient()) {
       if (const auto fence = waitForDevice(*buffer->pool))
         buffer->pool->addUse(buffer->block, fence->stream, fence->ticket);
     }

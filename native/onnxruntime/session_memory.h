@@ -1,5 +1,8 @@
-// One device's memory for ONNX Runtime, which names no streams and never says when it has finished.
+// One device's memory for ONNX Runtime, which names a stream when it allocates but not when it frees, and destroys
+// streams without notice. As in its own arena, a block is taken to be used only on the stream that it was asked for.
 #pragma once
+
+#include <map>
 
 #include "runtime/buffers_by_address.h"
 
@@ -11,25 +14,25 @@ class SessionMemory {
 
   // Later memory comes from `pool`. Throws InvalidState while another that the user chose is still open.
   void switchTo(const PoolPtr& pool);
-  // Memory that no queued work touches, or 0.
-  Address allocate(Bytes bytes) noexcept;
-  // Waits for all the device's work, as cudaFree does. An address that did not come from allocate() is ignored.
+  // Memory for that stream or, with none, memory that no queued work touches. A failure gives 0 and notes a Refusal.
+  Address allocate(Bytes bytes, StreamHandle stream = kDefaultStream) noexcept;
+  // A block that had no stream waits for all the device's work, as cudaFree does. An unknown address is ignored.
   void free(Address address) noexcept;
   // Takes over an output of a finished run, so that free() ignores it. It becomes a user's buffer, which outlives the
   // session, so it is not ordered on a stream of ONNX Runtime's. Nothing if the address did not come from allocate().
-  std::optional<Buffer> take(Address address) { return buffers_.remove(address); }
+  std::optional<Buffer> take(Address address);
   // The pool that serves the next request.
   PoolPtr openPool();
 
  private:
-  Address allocateFrom(const PoolPtr& pool, Bytes bytes);
+  Address allocateFrom(const PoolPtr& pool, Bytes bytes, StreamHandle handle);
+  std::shared_ptr<Stream> sessionStream(const ManagedPool& pool, StreamHandle handle);
   std::shared_ptr<Stream> handOverStream(const ManagedPool& pool);
   std::optional<Fence> waitForDevice(const ManagedPool& pool);
 
   const BackendKind kind_;
   const int ordinal_;
   BuffersByAddress buffers_;
-  std::atomic<bool> waitOwed_ = false;
 
   std::mutex mutex_;
   PoolPtr pool_;
@@ -37,6 +40,8 @@ class SessionMemory {
   // Weak, so that shutdown() can release the context. The pool holds each for as long as it matters.
   std::weak_ptr<Stream> handOver_;
   std::weak_ptr<Stream> everyStream_;
+  std::weak_ptr<Stream> defaultStream_;
+  std::map<std::uint64_t, std::weak_ptr<Stream>> sessionStreams_;  // by the driver's id
 };
 
 }  // namespace cuda_allocator::ort

@@ -42,6 +42,10 @@ describe.concurrent('a breach aborts', () => {
     ['32-bit', 'make("cuMemAlloc", 8)'],
     ['unknown pointer', 'cu.cuMemFree_v2(sim.malloc(1024) + 512n)'],
     ['dead stream', 's = sim.createStream(); sim.destroyStream(s); cu.cuStreamQuery(s)'],
+    [
+      'race for',
+      'p = sim.malloc(8); s = sim.createStream(); sim.hold(s); sim.queueWriter(s, p, 8); sim.queueWriter(0n, p, 8)',
+    ],
     ['dead event', 'e = make("cuEventCreate", 0); cu.cuEventDestroy_v2(e); cu.cuEventQuery(e)'],
     ['dead handle', 'h = create(); cu.cuMemRelease(h); cu.cuMemRelease(h)'],
     [

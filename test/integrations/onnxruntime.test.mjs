@@ -1,7 +1,8 @@
+import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import { once } from 'node:events';
 import { createRequire } from 'node:module';
 import { Worker } from 'node:worker_threads';
-import { afterEach, beforeAll, beforeEach, describe, expect, test } from 'vitest';
+import { afterEach, beforeAll, beforeEach, describe, expect, onTestFinished, test } from 'vitest';
 
 const require = createRequire(import.meta.url);
 const { ca, sim, KiB, MiB, fresh, leftovers, runScript, thrownBy, validate } = require('../support/harness.js');
@@ -12,6 +13,7 @@ const {
   endOtherLibrary,
   foreignStream,
   stillPending,
+  turn,
   until,
 } = require('../support/streams.js');
 const { registeredAllocator } = require('../support/ort-allocator.js');
@@ -102,6 +104,31 @@ describe('the CPU provider', () => {
     expect(allocator.stats()).toMatchObject({ ooms: 1, requestedBytes });
     await expectRightAnswers(session);
     expect(allocator.stats().peakReservedBytes).toBeLessThanOrEqual(16 * MiB);
+  });
+
+  test('the limit is explained on the diagnostics channel, with the figures of that moment', async () => {
+    const errors = [];
+    const listen = ({ error }) => errors.push(error);
+    ca.configure({ limit: '16MiB' });
+    const session = await load(attach(ort));
+    await turn(); // for the notices of earlier tests
+    subscribe('cuda-allocator:out-of-memory', listen);
+    onTestFinished(() => unsubscribe('cuda-allocator:out-of-memory', listen));
+    await expect(run(session, [2, 2000])).rejects.toThrow(/bad.alloc/);
+    await until(() => errors.length > 0);
+    expect(errors).toMatchObject([{ code: 'ERR_OUT_OF_MEMORY', message: expect.stringContaining('ONNX Runtime') }]);
+    expect(errors[0].stats.allocatedBytes).toBeGreaterThan(ca.stats().allocatedBytes + MiB);
+  });
+
+  test('an Allocator sleeps and wakes between runs, and a run meanwhile says why it fails', async () => {
+    const allocator = new ca.Allocator();
+    const session = await load(attach(ort, { allocator }));
+    await expectRightAnswers(session);
+    await allocator.sleep();
+    expect(allocator.stats().reservedBytes).toBe(0);
+    await expect(run(session, [3, 77])).rejects.toThrow('The allocator is asleep. Await wake() first.');
+    await allocator.wake();
+    await expectRightAnswers(session);
   });
 
   test('a limit keeps operators on one thread, where a refusal is safe', () => {
@@ -343,21 +370,88 @@ describe.each(MODES)('a cuda pool with %s', (_, virtualMemory) => {
     return until(() => ca.stats().pendingBytes === 0);
   });
 
+  test('keeps a block pending during a capture on a non-blocking stream of ours', async () => {
+    const stream = new ca.Stream();
+    const ptr = cuda.alloc(4 * MiB);
+    sim.beginCapture(stream.handle);
+    cuda.free(ptr);
+    expect(ca.stats().pendingBytes).toBe(4 * MiB);
+    expect(sim.endCapture(stream.handle)).toBe(0);
+    await until(() => ca.stats().pendingBytes === 0);
+  });
+
+  test("a stream reuses its own block under running work, with no wait to ruin anyone's capture", () => {
+    const [{ handle }, capturing] = [foreignStream(), foreignStream()];
+    const ptr = cuda.allocOn(handle, 4 * MiB);
+    sim.hold(handle);
+    sim.queueWriter(handle, ptr, 4 * MiB);
+    sim.beginCapture(capturing.handle);
+    const waits = sim.hostWaits();
+    cuda.free(ptr);
+    expect(cuda.allocOn(handle, 4 * MiB)).toBe(ptr);
+    cuda.free(ptr);
+    expect([sim.hostWaits(), sim.endCapture(capturing.handle)]).toEqual([waits, 0]);
+  });
+
+  test("a stream that is given a dead one's handle is not given the block that its work still uses", () => {
+    const dead = foreignStream();
+    const ptr = cuda.allocOn(dead.handle, 4 * MiB);
+    sim.hold(dead.handle);
+    sim.queueWriter(dead.handle, ptr, 4 * MiB);
+    dead.destroy();
+    cuda.free(ptr);
+    const { handle } = foreignStream();
+    expect(handle).toBe(dead.handle);
+    const next = cuda.allocOn(handle, 4 * MiB);
+    expect(next).not.toBe(ptr);
+    cuda.free(next);
+  });
+
+  test("at the limit, a dead stream's block serves another once its work is done", () => {
+    ca.configure({ limit: '4MiB' });
+    const [dead, other] = [foreignStream(), foreignStream()];
+    const ptr = cuda.allocOn(dead.handle, 4 * MiB);
+    sim.hold(dead.handle);
+    const witness = sim.malloc(KiB);
+    sim.queueWriter(dead.handle, ptr, 4 * MiB);
+    sim.queueFill(dead.handle, witness, KiB, 0xee);
+    sim.releaseAfter(dead.handle, 20);
+    dead.destroy();
+    cuda.free(ptr);
+    const next = cuda.allocOn(other.handle, 4 * MiB);
+    expect(distinct(sim.peek(witness, KiB))).toEqual([0xee]);
+    cuda.free(next);
+    sim.free(witness);
+  });
+
+  test('a stream that the driver gives no id is waited for', () => {
+    sim.failCall({ name: 'cuStreamGetId', code: 801, times: Infinity });
+    const { handle } = foreignStream();
+    const ptr = cuda.allocOn(handle, 4 * MiB);
+    sim.hold(handle);
+    sim.queueFill(handle, ptr, 4 * MiB, 0xee);
+    sim.releaseAfter(handle, 20);
+    cuda.free(ptr);
+    expect(distinct(sim.peek(ptr, KiB))).toEqual([0xee]);
+  });
+
   test('a wait that fails frees nothing until a later one succeeds', () => {
     ca.configure({ limit: '4MiB' });
     const ptr = cuda.alloc(4 * MiB);
-    sim.failCall({ name: 'cuCtxSynchronize', code: 999 });
+    sim.failCall({ name: 'cuCtxSynchronize', code: 999, times: Infinity });
     cuda.free(ptr);
     expect(ca.stats()).toMatchObject({ liveBuffers: 0, pendingBytes: 4 * MiB });
+    sim.reset();
     cuda.free(cuda.alloc(4 * MiB));
   });
 
   test('fails with an exception, and loses nothing', () => {
     ca.configure({ limit: '8MiB' });
     for (const bytes of [9 * MiB, 2n ** 64n - 1n]) expect(() => cuda.alloc(bytes)).toThrow(/bad.alloc/);
-    sim.failCall({ name: 'cuStreamSynchronize', code: 999 });
+    sim.failCall({ name: 'cuStreamQuery', code: 999, times: Infinity });
     expect(() => cuda.alloc(8 * MiB)).toThrow(/bad.alloc/);
     expect(ca.stats()).toMatchObject({ ooms: 2, liveBuffers: 0 });
+    sim.reset();
 
     const ptr = cuda.alloc(8 * MiB);
     sim.poison();

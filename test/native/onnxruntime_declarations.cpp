@@ -31,6 +31,7 @@ constexpr bool kSpells<Ours(OurParameters...), Real(RealParameters...) noexcept>
   constexpr bool kSpells<Ours, Real> = true
 STAND_IN(Env, OrtEnv);
 STAND_IN(MemoryInfo, OrtMemoryInfo);
+STAND_IN(SyncStream, OrtSyncStream);
 STAND_IN(Status, OrtStatus);
 STAND_IN(Allocator, OrtAllocator);
 STAND_IN(ApiBase, OrtApiBase);
@@ -57,7 +58,7 @@ SAME_FIELD(Allocator, Free);
 SAME_FIELD(Allocator, Info);
 SAME_PLACE(Allocator, Reserve);
 SAME_PLACE(Allocator, GetStats);
-SAME_PLACE(Allocator, AllocOnStream);
+SAME_FIELD(Allocator, AllocOnStream);
 
 #define SAME_FUNCTION(name, place, ...)                                    \
   static_assert(offsetof(OrtApi, name) == (place) * sizeof(Entry), #name); \

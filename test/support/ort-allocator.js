@@ -37,6 +37,18 @@ function registeredAllocator(name, device = 0) {
   if (!allocator) return undefined;
   return {
     alloc: (bytes) => resultOf(allocate, allocator, bytes),
+    /** An OrtSyncStream starts with its table of virtual functions and its handle. A failure ends the process. */
+    allocOn: (handle, bytes) =>
+      BigInt(
+        functionAt(
+          allocator,
+          6,
+          'uint64',
+          'uint64',
+          'uint64',
+          'void *',
+        )(allocator, bytes, BigUint64Array.of(0n, handle)),
+      ),
     free: (ptr) => check(free(allocator, ptr)),
     async allocAsync(bytes) {
       const result = new BigUint64Array(1);

@@ -10,6 +10,7 @@ namespace {
 constexpr Ticket kEndOfTime = ~Ticket{0};
 // Past this, the newest event also answers for the one before it, so a stalled stream holds a bounded number.
 constexpr std::size_t kMostMarks = 256;
+constexpr std::chrono::milliseconds kDormantAfter(100);
 
 // Every stream but the default ones.
 class KnownStreams {
@@ -65,6 +66,10 @@ std::shared_ptr<Stream> Stream::create(const std::shared_ptr<Device>& device) {
 std::shared_ptr<Stream> Stream::borrow(const std::shared_ptr<Device>& device, StreamHandle handle) {
   return KnownStreams::instance().add(
       std::make_shared<Stream>(device, Origin::Foreign, std::make_shared<StreamHandle>(handle)));
+}
+
+std::shared_ptr<Stream> Stream::createTransient(const std::shared_ptr<Device>& device) {
+  return KnownStreams::instance().add(std::make_shared<Stream>(device, Origin::Transient, nullptr));
 }
 
 bool Stream::anyCapturing(Device& device) {
@@ -154,7 +159,7 @@ Ticket Stream::markOrThrow() {
 // Null if the ticket is reached, or if nothing can be put behind it now.
 Stream::Event Stream::eventBehind(Ticket ticket) {
   const std::lock_guard lock(mutex_);
-  if (ticket > marked_ && !foreign()) record();
+  if (ticket > marked_ && origin_ != Origin::Foreign) record();
   try {
     poll();
   } catch (const BackendError& error) {
@@ -170,6 +175,10 @@ bool Stream::reached(Ticket ticket) {
   return ticket <= completed_;
 }
 
+bool Stream::canWaitFor(Ticket ticket) {
+  return eventBehind(ticket) || knownReached(ticket) || (transient() && !anyCapturing(*device_));
+}
+
 bool Stream::waitUntil(Ticket ticket) {
   if (const Event event = eventBehind(ticket)) {
     try {
@@ -178,6 +187,8 @@ bool Stream::waitUntil(Ticket ticket) {
       const std::lock_guard lock(mutex_);
       noteFailure(error);
     }
+  } else if (transient()) {
+    waitForDevice(ticket, false);
   }
   return reached(ticket);
 }
@@ -197,8 +208,10 @@ void Stream::orderBehindMarks() {
   if (!marks_.empty() && !device_->capturing(*handle_)) device_->streamWaitEvent(*handle_, *marks_.back().event);
 }
 
-// An open stream is looked at again when it is next used. A closed one never is, so an old sighting must not count.
+// An open stream is looked at again when it is next used. A closed or dormant one may never be, so an old sighting must
+// not count.
 bool Stream::mayBeCapturing() {
+  if (transient()) return lastSeenCapturing_ && std::chrono::steady_clock::now() - lastVisit_ < kDormantAfter;
   if (!closed()) return lastSeenCapturing_;
   try {
     if (captureAtClose_ && !captureAtClose_->stillCapturing()) captureAtClose_.reset();
@@ -216,7 +229,7 @@ void Stream::waitForDevice(Ticket ticket, bool evenIfCapturing) {
     covered = closed() ? kEndOfTime : ++issued_;
   }
   try {
-    if (device_->capturing(kDefaultStream)) return;
+    if (transient() && !evenIfCapturing ? anyCapturing(*device_) : device_->capturing(kDefaultStream)) return;
     device_->synchronizeAll();
   } catch (const BackendError& error) {
     if (!error.fatal()) throw;
@@ -224,6 +237,19 @@ void Stream::waitForDevice(Ticket ticket, bool evenIfCapturing) {
   const std::lock_guard lock(mutex_);
   completed_ = std::max(completed_.load(), covered);
   marked_ = std::max(marked_, covered);
+}
+
+void Stream::settle() noexcept {
+  try {
+    waitForDevice(wanted_, false);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the tickets stay unreached, which is safe
+  }
+}
+
+bool Stream::dormant() {
+  if (!transient()) return false;
+  const std::lock_guard lock(mutex_);
+  return visits_ == 0 && std::chrono::steady_clock::now() - lastVisit_ >= kDormantAfter;
 }
 
 void Stream::close(bool mayTouch) {
@@ -247,6 +273,18 @@ void Stream::finishClosing() noexcept {
   }
   if (foreign() || marked_ == kEndOfTime) handle_.reset();
   hasClosed_.notify_all();
+}
+
+Stream::Visit::Visit(Stream& stream, StreamHandle handle) : stream_(stream) {
+  const std::lock_guard lock(stream_.mutex_);
+  if (!stream_.handle_) stream_.handle_ = std::make_shared<StreamHandle>(handle);
+  stream_.visits_++;
+}
+
+Stream::Visit::~Visit() {
+  const std::lock_guard lock(stream_.mutex_);
+  stream_.lastVisit_ = std::chrono::steady_clock::now();
+  if (--stream_.visits_ == 0) stream_.handle_.reset();
 }
 
 Stream::Open::Open(Stream& stream) : stream_(stream) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
@@ -21,6 +22,21 @@ class Stream {
     Own,
     // Another library's, which may destroy it. It is touched only inside a call in which the user names it.
     Foreign,
+    // A foreign stream that may be dead even when its buffers are freed. It has a handle only during a Visit. At other
+    // times, whoever needs its memory waits for the whole device.
+    Transient,
+  };
+
+  // Lends a transient stream its handle, for the length of a call that shows it to be alive.
+  class Visit {
+   public:
+    Visit(Stream& stream, StreamHandle handle);
+    ~Visit();
+    Visit(const Visit&) = delete;
+    Visit& operator=(const Visit&) = delete;
+
+   private:
+    Stream& stream_;
   };
 
   // Keeps a stream open while work is queued on it, so that the stream's last mark covers that work.
@@ -44,6 +60,7 @@ class Stream {
   static std::shared_ptr<Stream> defaultOf(const std::shared_ptr<Device>& device);
   static std::shared_ptr<Stream> create(const std::shared_ptr<Device>& device);
   static std::shared_ptr<Stream> borrow(const std::shared_ptr<Device>& device, StreamHandle handle);
+  static std::shared_ptr<Stream> createTransient(const std::shared_ptr<Device>& device);
   Stream(std::shared_ptr<Device> device, Origin origin, std::shared_ptr<const StreamHandle> handle);
 
   // Whether a graph is being captured on the device, as far as can be known: a foreign stream cannot be asked, so it
@@ -52,7 +69,8 @@ class Stream {
 
   Device& device() const { return *device_; }
   bool isDefault() const { return origin_ == Origin::Default; }
-  bool foreign() const { return origin_ == Origin::Foreign; }
+  bool foreign() const { return origin_ == Origin::Foreign || transient(); }
+  bool transient() const { return origin_ == Origin::Transient; }
   bool closed() const { return closed_.load(std::memory_order_acquire); }
   // For showing, as the stream may close at any time. Nothing once it has.
   std::optional<StreamHandle> handle();
@@ -70,8 +88,8 @@ class Stream {
   // After a fatal error no work runs, so every ticket is reached.
   bool reached(Ticket ticket);
   std::optional<BackendError> failure();
-  // Whether the ticket is reached or has an event behind it. If not, waitUntil() and follow() return false.
-  bool canWaitFor(Ticket ticket) { return eventBehind(ticket) || knownReached(ticket); }
+  // If not, waitUntil() and follow() return false.
+  bool canWaitFor(Ticket ticket);
   // Blocks the host.
   bool waitUntil(Ticket ticket);
   // Makes later work here wait for that point of `other`, without blocking the host.
@@ -81,6 +99,10 @@ class Stream {
   void orderBehindMarks();
   // Reaches a foreign stream's unmarked tickets by waiting for the whole device, which would ruin a capture.
   void waitForDevice(Ticket ticket, bool evenIfCapturing);
+  // Does so for all that has been freed on a transient stream. An error leaves the tickets unreached.
+  void settle() noexcept;
+  // Whether a transient stream has gone unvisited for so long that no mark is likely to come soon.
+  bool dormant();
 
   // Live buffers that a foreign stream may still queue work on.
   void addUser() { users_.fetch_add(1, std::memory_order_relaxed); }
@@ -121,6 +143,8 @@ class Stream {
   std::unique_ptr<CaptureWatch> captureAtClose_;
   std::optional<BackendError> failure_;
   unsigned opens_ = 0;
+  unsigned visits_ = 0;
+  std::chrono::steady_clock::time_point lastVisit_;
   enum class Closing : std::uint8_t { No, Untouched, MayTouch } closing_ = Closing::No;
   std::condition_variable hasClosed_;
 };
