@@ -38,6 +38,8 @@ export function closeAllAllocators(): void {
 
 /** @internal */
 export let poolOf: (allocator: Allocator) => Pool;
+/** @internal */
+export let configuredPoolOf: (allocator: Allocator) => ConfiguredPool;
 
 /**
  * A private pool, with its own options and stats. Dropped, it gives its memory back as its buffers go.
@@ -115,7 +117,7 @@ export class Allocator {
   sleep(): Promise<void> {
     return this.#inTurn(async (pool) => {
       sweep();
-      await waitForBackground(() => pool.startSleep());
+      await pool.afterWork(() => waitForBackground(() => pool.startSleep()));
     });
   }
 
@@ -190,6 +192,7 @@ export class Allocator {
 
   static {
     poolOf = (allocator) => allocator.#configured.pool;
+    configuredPoolOf = (allocator) => allocator.#configured;
   }
 }
 

@@ -1,10 +1,13 @@
 // `cuda-allocator/onnxruntime`: a pool under an unmodified onnxruntime-node.
 import { totalmem } from 'node:os';
 import { basename, join } from 'node:path';
-import { Allocator, poolOf } from './allocator.js';
-import { perThread } from './binding/per-thread.js';
-import { checkOptions, outOfRange, wrongType } from './common/errors.js';
+import { Allocator, configuredPoolOf } from './allocator.js';
+import { checkDevice, checkOptions, outOfRange, wrongType } from './common/errors.js';
 import { listenForRefusals } from './observe/refusals.js';
+import { rememberAttached } from './onnxruntime/attached.js';
+import { BACKEND_NAME, registerBackend } from './onnxruntime/backend.js';
+import type { Ort } from './onnxruntime/types.js';
+import type { ConfiguredPool } from './pools/configured-pool.js';
 import { defaultPool } from './pools/shared-pools.js';
 
 /** What `require('onnxruntime-node')` or its import gives. */
@@ -14,7 +17,8 @@ interface OnnxRuntime {
 }
 
 interface SessionOptions {
-  executionProviders: ({ name: 'cuda'; deviceId: number } | { name: 'cpu' })[];
+  /** Our backend, and then the provider that computes. */
+  executionProviders: ({ name: 'cuda-allocator' } | { name: 'cuda'; deviceId: number } | { name: 'cpu' })[];
   enableMemPattern: false;
   intraOpNumThreads?: 1;
   extra: { session: { use_env_allocators: '1' } };
@@ -22,9 +26,6 @@ interface SessionOptions {
 
 const OLDEST_MINOR = 23;
 const EXPECTED = 'the onnxruntime-node module';
-
-// Sessions don't refer to their Allocator, which would close if it were dropped.
-const attached = perThread('attached allocators', () => new Map<string, Allocator | undefined>());
 
 function checkVersion(ort: OnnxRuntime): void {
   const version = ort?.env?.versions?.node;
@@ -51,30 +52,46 @@ function start(ort: OnnxRuntime): string {
   return process.platform === 'win32' ? 'onnxruntime.dll' : addon;
 }
 
+function choosePool(options: unknown): { configured: ConfiguredPool; allocator?: Allocator } {
+  const { allocator, device } = checkOptions(options, ['allocator', 'device']);
+  const ordinal = device === undefined ? undefined : checkDevice(device);
+  if (allocator === undefined) return { configured: defaultPool(ordinal ?? 0) };
+  if (!(allocator instanceof Allocator)) throw wrongType('allocator', 'an Allocator', allocator);
+  const configured = configuredPoolOf(allocator);
+  const own = configured.pool.origin.device;
+  if (ordinal !== undefined && ordinal !== own) throw outOfRange('device', `the allocator's, ${own}`, ordinal);
+  return { configured, allocator };
+}
+
 /**
- * Registers a pool, by default device 0's, with ONNX Runtime. Returns the options that make a session use it: on the
- * CUDA provider for a `cuda` pool, and on the CPU provider for a `host` pool.
+ * Registers a pool with ONNX Runtime: an Allocator, or else the default pool of `device`, by default 0. Returns the
+ * options that make a session use it: on the CUDA provider for a `cuda` pool, and on the CPU provider for a `host` pool.
  *
  * @example
  * const session = await ort.InferenceSession.create('model.onnx', attach(ort));
+ * @example
+ * // The output `present` stays on GPU 1, as a Tensor whose `gpuBuffer` is a DeviceBuffer.
+ * const options = { ...attach(ort, { device: 1 }), preferredOutputLocation: { present: 'gpu-buffer' } };
  */
-export function attach(ort: OnnxRuntime, options?: { allocator?: Allocator }): SessionOptions {
+export function attach(ort: OnnxRuntime, options?: { allocator?: Allocator; device?: number }): SessionOptions {
   checkVersion(ort);
-  const { allocator } = checkOptions(options, ['allocator']);
-  if (allocator !== undefined && !(allocator instanceof Allocator))
-    throw wrongType('allocator', 'an Allocator', allocator);
+  const { configured, allocator } = choosePool(options);
   const library = start(ort);
-  const pool = allocator ? poolOf(allocator) : defaultPool(0).pool;
+  const { pool } = configured;
   pool.attachOnnxRuntime(library);
   listenForRefusals(pool);
+  rememberAttached(configured, allocator);
+  registerBackend(ort as unknown as Ort, library);
 
   const { backend, device } = pool.origin;
-  attached.set(`${backend} ${device}`, allocator);
   // A few CPU operators allocate inside a parallel loop, where a refusal would crash the process.
   const mayRefuseInLoop = backend === 'host' && pool.usage().limitBytes < totalmem();
   return {
     ...(mayRefuseInLoop && { intraOpNumThreads: 1 }),
-    executionProviders: [backend === 'cuda' ? { name: 'cuda', deviceId: device } : { name: 'cpu' }],
+    executionProviders: [
+      { name: BACKEND_NAME },
+      backend === 'cuda' ? { name: 'cuda', deviceId: device } : { name: 'cpu' },
+    ],
     // A memory pattern is one block for a whole run, often larger than its tensors. A shape that fitted the limit on
     // its first run could then fail on its second.
     enableMemPattern: false,

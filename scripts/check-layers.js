@@ -12,6 +12,7 @@ const LAYERS = [
   ['lib/cli/**'],
   ['lib/trace/*'],
   ['lib/index.ts', 'lib/addon.ts', 'lib/metrics.ts', 'lib/onnxruntime.ts'],
+  ['lib/onnxruntime/*'],
   ['lib/*'],
   ['lib/buffers/*'],
   ['lib/observe/*'],

@@ -5,12 +5,13 @@ const FLOAT = 1;
 const INT64 = 7;
 const INTEGER = 2;
 const INTEGERS = 7;
+const PORT_TYPES = { float32: FLOAT, int64: INT64, string: 8, bool: 9, float16: 10, float64: 11 };
 const IR_VERSION = 8;
 const OPERATOR_SET = 17;
 
 /** @typedef {[field: number, value: number | string | Uint8Array]} Field */
 /**
- * @typedef {{ name: string, dims: (number | string)[], type?: 'float32' | 'int64' }} Port A dimension that is a name
+ * @typedef {{ name: string, dims: (number | string)[], type?: keyof typeof PORT_TYPES }} Port A dimension that is a name
  * may vary between runs.
  */
 /** @typedef {{ name: string, dims: number[], data: Float32Array | BigInt64Array }} Weight */
@@ -35,7 +36,7 @@ const repeated = (field, values) => values.map((value) => [field, value]);
 /** @type {(port: Port) => Buffer} */
 function encodePort({ name, dims, type }) {
   const sizes = dims.map((dim) => message([typeof dim === 'number' ? 1 : 2, dim]));
-  const tensorType = message([1, type === 'int64' ? INT64 : FLOAT], [2, message(...repeated(1, sizes))]);
+  const tensorType = message([1, PORT_TYPES[type ?? 'float32']], [2, message(...repeated(1, sizes))]);
   return message([1, name], [2, message([1, tensorType])]);
 }
 

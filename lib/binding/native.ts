@@ -55,6 +55,25 @@ export interface DeviceMemory {
   absentBytes: number;
 }
 
+/** An input or output of a model. `type` is ONNX's number for its elements, or 0 if it is no tensor. */
+export interface ModelPort {
+  name: string;
+  type: number;
+  dims: number[];
+  /** Of the dimensions that are -1. */
+  dimNames: string[];
+}
+
+export interface RunInput extends Omit<ModelPort, 'dimNames'> {
+  /** A buffer's slot, or bytes. */
+  data: number | Uint8Array;
+}
+
+export interface RunOutput extends Omit<ModelPort, 'dimNames'> {
+  /** The token that claims a buffer, or bytes. */
+  data: number | ArrayBuffer;
+}
+
 interface Native {
   /**
    * The arguments of `allocateCached` (slot, pool, stream or -1) and of `freeSlot` (slot). A miss sets the slot to -1.
@@ -166,6 +185,26 @@ interface Native {
   /** The callback runs after ONNX Runtime has run out of memory, on any thread. */
   onRefusal(callback: () => void): void;
   drainRefusals(): { id: number; bytes: number; stats: Stats }[];
+
+  /** Each `start` function returns a wait. A session's thread does their work in order. */
+  openSession(library: string, cuda: boolean, device: number): number;
+  startLoad(session: number, settings: object): number;
+  listPorts(session: number, inputs: boolean): ModelPort[];
+  /** Holds the inputs' memory until `closeRun`, even if their buffers are freed. */
+  openRun(
+    session: number,
+    inputs: RunInput[],
+    outputs: { name: string; onDevice: boolean }[],
+    settings: object,
+  ): number;
+  startRun(session: number, run: number): number;
+  takeOutput(session: number, run: number, index: number): RunOutput;
+  closeRun(session: number, run: number): void;
+  startEndProfiling(session: number): number;
+  startRelease(session: number): number;
+  closeSession(session: number): void;
+  /** Cancels this thread's runs, and blocks until they have stopped. */
+  closeAllSessions(): void;
 }
 
 export const native = loadAddon() as Native;

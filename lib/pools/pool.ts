@@ -32,6 +32,9 @@ export class Pool {
   collect = true;
   /** The least allocated since the collector last looked for dropped buffers. */
   baselineBytes = 0;
+  /** Work on other threads that allocates from the pool as it goes. */
+  readonly #working = new Set<Promise<unknown>>();
+  #sleepIsWaiting = false;
 
   /** A shared pool has `reopen`, as it starts afresh after any thread's `shutdown()`. */
   constructor(
@@ -109,6 +112,26 @@ export class Pool {
   /** What `compact()` on this thread would give back beyond the cache. */
   compactableBytes(): number {
     return native.compactableBytes(this.open());
+  }
+
+  /** Starts work that `afterWork` will wait for. */
+  async keepAwakeFor<T>(start: () => Promise<T>): Promise<T> {
+    if (this.#sleepIsWaiting) throw codedError('ERR_INVALID_STATE', 'The allocator is going to sleep');
+    const work = start();
+    this.#working.add(work);
+    try {
+      return await work;
+    } finally {
+      this.#working.delete(work);
+    }
+  }
+
+  /** Calls `sleep` once the work that keeps the pool awake has ended. No more of it begins meanwhile. */
+  async afterWork<T>(sleep: () => Promise<T>): Promise<T> {
+    this.#sleepIsWaiting = true;
+    if (this.#working.size > 0) await Promise.allSettled(this.#working);
+    this.#sleepIsWaiting = false;
+    return sleep();
   }
 
   /** These two return a wait. */

@@ -31,6 +31,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object target) {
   exportObserving(exports);
   exportRawDriver(exports);
   exportOnnxRuntime(exports);
+  exportSessions(exports);
   return target;
 }
 

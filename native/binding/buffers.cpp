@@ -89,6 +89,8 @@ void recordStream(ThreadState& state, const Info& info) {
 
 Napi::Value transfer(ThreadState& state, const Info& info) {
   const Buffer buffer = bufferAt(state, info);
+  if (state.onLoan(buffer.block))
+    throw InvalidState("The buffer is an input of a run. Await the run, then transfer it.");
   Slot& slot = state.slots.at(idAt(info, 0));
   const std::uint32_t pool = slot.pool();  // once offered, the block is another thread's to tag
   const std::uint64_t token = Transfers::instance().offer(buffer);
@@ -117,7 +119,7 @@ Napi::Value openView(ThreadState& state, const Info& info) {
   const Buffer buffer = bufferAt(state, info);
   if (buffer.pool->role != ManagedPool::Role::Pinned) throw InvalidState("only pinned memory has a view");
   if (buffer.block->requested() == 0) return Napi::ArrayBuffer::New(info.Env(), 0);
-  const auto guard = state.viewGuards[idAt(info, 0)] = std::make_shared<ViewGuard>();
+  const auto guard = state.viewGuards[idAt(info, 0)] = std::make_shared<BlockGuard>();
   return Napi::ArrayBuffer::New(info.Env(), toPointer(buffer.block->address), buffer.block->requested(),
                                 [guard](Napi::Env /*env*/, void* /*data*/) {});
 }

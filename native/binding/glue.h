@@ -1,6 +1,7 @@
 // Conversions between JavaScript and C++, and the one place where C++ exceptions become JavaScript errors.
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "binding/thread_state.h"
@@ -30,6 +31,10 @@ Napi::Value toNumberOrNull(Napi::Env env, const std::optional<Number>& value) {
   return value ? toNumber(env, *value) : env.Null();
 }
 inline const char* nameOf(BackendKind kind) { return kind == BackendKind::Cuda ? "cuda" : "host"; }
+
+// Returns a wait for `work`, which `launch` gives to another thread.
+Napi::Value startInBackground(ThreadState& state, std::function<Bytes()> work,
+                              const std::function<void(std::function<void()>)>& launch);
 
 // Adds functions to the addon. Each takes (ThreadState&, const Info&) and returns a value or nothing.
 class Exports {
@@ -69,5 +74,6 @@ void exportWaits(Exports& exports);
 void exportObserving(Exports& exports);
 void exportRawDriver(Exports& exports);
 void exportOnnxRuntime(Exports& exports);
+void exportSessions(Exports& exports);
 
 }  // namespace cuda_allocator::binding

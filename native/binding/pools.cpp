@@ -122,7 +122,8 @@ Napi::Value emptyCache(ThreadState& state, const Info& info) {
 Owns ownedByThisThread(ThreadState& state) {
   std::unordered_set<const Block*> blocks;
   for (std::uint32_t id = 0; id < state.slots.limit(); id++) {
-    if (const Slot* slot = state.slots.find(id); slot && slot->block) blocks.insert(slot->block);
+    if (const Slot* slot = state.slots.find(id); slot && slot->block && !state.onLoan(slot->block))
+      blocks.insert(slot->block);
   }
   return [blocks = std::move(blocks)](const Block& block) { return blocks.contains(&block); };
 }

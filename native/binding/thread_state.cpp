@@ -2,7 +2,7 @@
 
 namespace cuda_allocator::binding {
 
-ViewGuard::~ViewGuard() {
+BlockGuard::~BlockGuard() {
   if (orphan.block) orphan.pool->freeWithoutThrowing(orphan.block, cause);
 }
 
@@ -45,6 +45,32 @@ void ThreadState::freeOnceUnviewed(std::uint32_t id, FreeCause cause) {
   guard.mapped()->orphan = buffer(id);
   guard.mapped()->cause = cause;
   vacate(slot, slot.pool(), pools.at(slot.pool()));
+}
+
+std::shared_ptr<BlockGuard> ThreadState::lend(const Block* block) {
+  std::weak_ptr<BlockGuard>& loan = loans_[block];
+  std::shared_ptr<BlockGuard> guard = loan.lock();
+  if (!guard) loan = guard = std::make_shared<BlockGuard>();
+  return guard;
+}
+
+bool ThreadState::onLoan(const Block* block) const {
+  const auto loan = loans_.find(block);
+  return loan != loans_.end() && !loan->second.expired();
+}
+
+void ThreadState::forgetEndedLoans() {
+  std::erase_if(loans_, [](const auto& loan) { return loan.second.expired(); });
+}
+
+bool ThreadState::leaveToLoan(const PoolPtr& pool, Block* block, FreeCause cause) {
+  const auto loan = loans_.extract(block);
+  const std::shared_ptr<BlockGuard> guard = loan ? loan.mapped().lock() : nullptr;
+  if (!guard) return false;
+  guard->orphan = {pool, block};
+  // By the time that the loan ends, nobody vouches for the block's streams.
+  guard->cause = cause == FreeCause::Explicit ? FreeCause::Swept : cause;
+  return true;
 }
 
 void ThreadState::removeSlot(std::uint32_t id) {

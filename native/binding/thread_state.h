@@ -37,12 +37,13 @@ struct PoolEntry {
   explicit operator bool() const { return pool != nullptr; }
 };
 
-// Frees a pinned block once V8 has let go of the memory, for when its view could not be detached.
-struct ViewGuard {
-  ViewGuard() = default;
-  ViewGuard(const ViewGuard&) = delete;
-  ViewGuard& operator=(const ViewGuard&) = delete;
-  ~ViewGuard();
+// Frees a block whose buffer was freed while something else had the memory: a view that could not be detached, or a
+// run of a model.
+struct BlockGuard {
+  BlockGuard() = default;
+  BlockGuard(const BlockGuard&) = delete;
+  BlockGuard& operator=(const BlockGuard&) = delete;
+  ~BlockGuard();
   Buffer orphan;
   FreeCause cause = FreeCause::Swept;
 };
@@ -55,6 +56,7 @@ struct HotArguments {
   std::int32_t stream;  // -1 for the default stream
 };
 
+struct Sessions;
 struct Wait;
 class Notifier;
 
@@ -92,9 +94,14 @@ class ThreadState {
   CUDA_ALLOCATOR_INLINE void free(Slot& slot, FreeCause cause) {
     const std::uint32_t pool = slot.pool();
     PoolEntry& entry = pools.at(pool);
-    entry.pool->free(slot.block, cause);
+    if (loans_.empty() || !leaveToLoan(entry.pool, slot.block, cause)) [[likely]]
+      entry.pool->free(slot.block, cause);
     vacate(slot, pool, entry);
   }
+  // While the result is held, the block is neither reused, moved nor transferred. Let go of it on this thread.
+  std::shared_ptr<BlockGuard> lend(const Block* block);
+  bool onLoan(const Block* block) const;
+  void forgetEndedLoans();
   // As `free`, but a pinned block that some ArrayBuffer may still have is left to its guard.
   void freeOnceUnviewed(std::uint32_t id, FreeCause cause);
   void removeSlot(std::uint32_t id);
@@ -105,15 +112,19 @@ class ThreadState {
   IdTable<Slot> slots;
   IdTable<PoolEntry> pools;
   IdTable<std::shared_ptr<Stream>> streams;
-  std::unordered_map<std::uint32_t, std::shared_ptr<ViewGuard>> viewGuards;
+  std::unordered_map<std::uint32_t, std::shared_ptr<BlockGuard>> viewGuards;
   std::unordered_map<std::uint32_t, std::shared_ptr<Wait>> waits;
   std::shared_ptr<Notifier> notifier;
+  std::shared_ptr<Sessions> sessions;
   std::optional<ReleaseFeed> releases;
   std::optional<ort::RefusalFeed> refusals;
   std::uint32_t lastWait = 0;
   std::uint32_t addressEpoch = 1;
 
  private:
+  bool leaveToLoan(const PoolPtr& pool, Block* block, FreeCause cause);
+
+  std::unordered_map<const Block*, std::weak_ptr<BlockGuard>> loans_;
   // One thread, usually the only one, is found without a call into Node. Only that thread touches firstState_.
   static inline std::atomic<napi_env> firstEnv_ = nullptr;
   static inline ThreadState* firstState_ = nullptr;

@@ -102,34 +102,16 @@ Napi::Value startStagedCopy(ThreadState& state, const Info& info) {
   return watchIf(flagAt(info, 4), state, wait);
 }
 
-// Runs `work` on a thread of its own, since it may wait for the GPU for any length of time.
-Napi::Value startInBackground(ThreadState& state, std::function<Bytes()> work) {
-  const auto wait = std::make_shared<Wait>();
-  const std::uint32_t id = add(state, wait);
-  try {
-    std::thread([work = std::move(work), wait, notifier = state.notifier, id] {
-      try {
-        const Bytes result = work();
-        const std::lock_guard lock(wait->mutex);
-        wait->result = result;
-      } catch (const std::exception&) {
-        const std::lock_guard lock(wait->mutex);
-        wait->failure = std::current_exception();
-      }
-      notifier->notify(id);
-    }).detach();
-  } catch (const std::exception&) {
-    state.waits.erase(id);
-    if (state.waits.empty()) state.notifier->keepLoopAlive(state.env, false);
-    throw;
-  }
-  return toNumber(state.env, id);
+// For work that may wait for the GPU for any length of time.
+Napi::Value startOnNewThread(ThreadState& state, std::function<Bytes()> work) {
+  return startInBackground(state, std::move(work),
+                           [](std::function<void()> task) { std::thread(std::move(task)).detach(); });
 }
 
 Napi::Value startEmptyCache(ThreadState& state, const Info& info) {
   std::vector<PoolPtr> pools =
       info[0].IsUndefined() ? PoolRegistry::instance().sharedPools() : std::vector{state.pools.at(idAt(info, 0)).pool};
-  return startInBackground(state, [pools = std::move(pools)] {
+  return startOnNewThread(state, [pools = std::move(pools)] {
     Bytes released = 0;
     for (const PoolPtr& pool : pools) released += pool->emptyCache();
     return released;
@@ -140,7 +122,7 @@ Napi::Value startSleep(ThreadState& state, const Info& info) {
   const PoolPtr pool = state.pools.at(idAt(info, 0)).pool;
   const bool begun = pool->beginSleep();
   try {
-    return startInBackground(state, [pool, begun] {
+    return startOnNewThread(state, [pool, begun] {
       if (begun) pool->finishSleep();
       return Bytes{0};
     });
@@ -151,7 +133,7 @@ Napi::Value startSleep(ThreadState& state, const Info& info) {
 }
 
 Napi::Value startWake(ThreadState& state, const Info& info) {
-  return startInBackground(state, [pool = state.pools.at(idAt(info, 0)).pool] {
+  return startOnNewThread(state, [pool = state.pools.at(idAt(info, 0)).pool] {
     pool->wake();
     return Bytes{0};
   });
@@ -182,6 +164,30 @@ Napi::Value finish(ThreadState& state, const Info& info) {
 }
 
 }  // namespace
+
+Napi::Value startInBackground(ThreadState& state, std::function<Bytes()> work,
+                              const std::function<void(std::function<void()>)>& launch) {
+  const auto wait = std::make_shared<Wait>();
+  const std::uint32_t id = add(state, wait);
+  try {
+    launch([work = std::move(work), wait, notifier = state.notifier, id] {
+      try {
+        const Bytes result = work();
+        const std::lock_guard lock(wait->mutex);
+        wait->result = result;
+      } catch (const std::exception&) {
+        const std::lock_guard lock(wait->mutex);
+        wait->failure = std::current_exception();
+      }
+      notifier->notify(id);
+    });
+  } catch (const std::exception&) {
+    state.waits.erase(id);
+    if (state.waits.empty()) state.notifier->keepLoopAlive(state.env, false);
+    throw;
+  }
+  return toNumber(state.env, id);
+}
 
 void exportWaits(Exports& exports) {
   exports.add<onFinished>("onFinished");

@@ -4,7 +4,7 @@
 
 #include <type_traits>
 
-#include "onnxruntime/ort_api.h"
+#include "onnxruntime/session_api.h"
 
 namespace cuda_allocator::ort {
 namespace {
@@ -36,11 +36,21 @@ STAND_IN(Status, OrtStatus);
 STAND_IN(Allocator, OrtAllocator);
 STAND_IN(ApiBase, OrtApiBase);
 STAND_IN(Entry, OrtApi);
+STAND_IN(CUDAProviderOptionsV2, OrtCUDAProviderOptionsV2);
+STAND_IN(IoBinding, OrtIoBinding);
+STAND_IN(RunOptions, OrtRunOptions);
+STAND_IN(Session, OrtSession);
+STAND_IN(SessionOptions, OrtSessionOptions);
+STAND_IN(TensorTypeAndShapeInfo, OrtTensorTypeAndShapeInfo);
+STAND_IN(TypeInfo, OrtTypeInfo);
+STAND_IN(Value, OrtValue);
 
 static_assert(kApiVersion <= ORT_API_VERSION);
 static_assert(kLogWarnings == ORT_LOGGING_LEVEL_WARNING);
 static_assert(kDeviceAllocator == OrtDeviceAllocator);
 static_assert(kDefaultMemory == OrtMemTypeDefault);
+static_assert(kGpu == OrtMemoryInfoDeviceType_GPU);
+static_assert(std::is_same_v<PathChar, ORTCHAR_T>);
 static_assert(kSpells<GetApiBase, decltype(OrtGetApiBase)>);
 
 #define SAME_PLACE(Name, field)                                                                               \
@@ -62,8 +72,9 @@ SAME_FIELD(Allocator, AllocOnStream);
 
 #define SAME_FUNCTION(name, place, ...)                                    \
   static_assert(offsetof(OrtApi, name) == (place) * sizeof(Entry), #name); \
-  static_assert(kSpells<decltype(Api::name), decltype(OrtApi::name)>, #name);
+  static_assert(kSpells<decltype(SessionApi::name), decltype(OrtApi::name)>, #name);
 CUDA_ALLOCATOR_ORT_FUNCTIONS(SAME_FUNCTION)
+CUDA_ALLOCATOR_ORT_SESSION_FUNCTIONS(SAME_FUNCTION)
 
 }  // namespace
 }  // namespace cuda_allocator::ort

@@ -1,0 +1,139 @@
+// Checks the options of a session of ours, and of its runs. Whatever it cannot honour is refused by name.
+import type { Origin } from '../binding/native.js';
+import { checkBoolean, checkDevice, checkInteger, checkView, outOfRange, wrongType } from '../common/errors.js';
+import type { Model, Options } from './types.js';
+
+type Parser = (value: unknown, name: string) => unknown;
+
+const INT_MAX = 2 ** 31 - 1;
+const USE_POOL = 'session.use_env_allocators';
+// A run that returned before its streams were idle would let its inputs be reused too early.
+const NO_WAIT = 'disable_synchronize_execution_providers';
+
+export function unsupported(name: string): TypeError {
+  return new TypeError(`A session with preferredOutputLocation cannot honour ${name}`);
+}
+
+const count: Parser = (value, name) => checkInteger(value, name, 0, INT_MAX);
+const severity: Parser = (value, name) => checkInteger(value, name, 0, 4);
+
+function text(value: unknown, name: string): string {
+  if (typeof value !== 'string' || value.includes('\0'))
+    throw wrongType(name, 'a string without null characters', value);
+  return value;
+}
+
+function entriesOf(value: unknown, name: string): [string, unknown][] {
+  if (typeof value !== 'object' || value === null) throw wrongType(name, 'an object', value);
+  return Object.entries(value);
+}
+
+const oneOf =
+  (codes: Record<string, number>): Parser =>
+  (value, name) => {
+    if (typeof value === 'string' && Object.hasOwn(codes, value)) return codes[value];
+    throw outOfRange(name, `one of ${Object.keys(codes).join(', ')}`, value);
+  };
+
+/** For a switch that only its default suits. */
+const mustBeOff: Parser = (value, name) => {
+  if (value !== false) throw unsupported(`the option '${name}'`);
+};
+
+/** `{ a: { b: '1' } }` is the entry `a.b`. */
+function configEntries(value: unknown, name: string, prefix = ''): [string, string][] {
+  return entriesOf(value, name).flatMap(([key, inner]): [string, string][] =>
+    typeof inner === 'object' && inner !== null
+      ? configEntries(inner, name, `${prefix}${key}.`)
+      : [[prefix + key, text(inner, `${name}.${prefix}${key}`)]],
+  );
+}
+
+const externalData: Parser = (value, name) => {
+  if (!Array.isArray(value)) throw wrongType(name, 'an array of { path, data }', value);
+  return Array.from(value, (file, i) => [
+    text(file?.path, `${name}[${i}].path`),
+    checkView(file.data, `${name}[${i}].data`),
+  ]);
+};
+
+const SESSION_OPTIONS: Record<string, Parser> = {
+  enableCpuMemArena: checkBoolean,
+  enableGraphCapture: mustBeOff,
+  enableMemPattern: checkBoolean,
+  enableProfiling: checkBoolean,
+  executionMode: oneOf({ sequential: 0, parallel: 1 }),
+  executionProviders: () => undefined, // see parseProviders
+  externalData,
+  extra: configEntries,
+  freeDimensionOverrides: (value, name) =>
+    entriesOf(value, name).map(([key, size]) => [key, checkInteger(size, `${name}.${key}`)]),
+  graphOptimizationLevel: oneOf({ disabled: 0, basic: 1, extended: 2, layout: 3, all: 99 }),
+  interOpNumThreads: count,
+  intraOpNumThreads: count,
+  logId: text,
+  logSeverityLevel: severity,
+  logVerbosityLevel: count,
+  optimizedModelFilePath: text,
+  preferredOutputLocation: () => undefined, // see parseOutputLocations
+  profileFilePrefix: text,
+};
+
+const RUN_OPTIONS: Record<string, Parser> = {
+  extra: configEntries,
+  logSeverityLevel: severity,
+  logVerbosityLevel: count,
+  tag: text,
+  terminate: mustBeOff,
+};
+
+function parse(options: Options, parsers: Record<string, Parser>): Options & { extra: [string, string][] } {
+  const parsed: Options = {};
+  // Inherited options count, as they do for onnxruntime-node.
+  for (const name in options) {
+    const value = options[name];
+    if (value === undefined || value === null) continue;
+    if (!Object.hasOwn(parsers, name)) throw unsupported(`the option '${name}'`);
+    parsed[name] = parsers[name](value, name);
+  }
+  return { extra: [], ...parsed };
+}
+
+/** What `native.startLoad` takes. */
+export function parseSessionOptions(model: Model, options: Options): object {
+  const {
+    enableProfiling,
+    profileFilePrefix = 'onnxruntime_profile_',
+    extra,
+    ...parsed
+  } = parse(options, SESSION_OPTIONS);
+  if (extra.some(([key, value]) => key === USE_POOL && value !== '1'))
+    throw unsupported(`extra.${USE_POOL} other than '1'`);
+  return {
+    externalData: [],
+    freeDimensionOverrides: [],
+    ...parsed,
+    model: typeof model === 'string' ? text(model, 'the path of the model') : checkView(model, 'the model'),
+    profileFilePrefix: enableProfiling ? profileFilePrefix : undefined,
+    extra: [...extra.filter(([key]) => key !== USE_POOL), [USE_POOL, '1']],
+  };
+}
+
+/** What `native.openRun` takes. */
+export function parseRunOptions(options: Options): object {
+  const parsed = parse(options, RUN_OPTIONS);
+  if (parsed.extra.some(([key, value]) => key === NO_WAIT && value !== '0')) throw unsupported(`extra.${NO_WAIT}`);
+  return parsed;
+}
+
+/** The kind of pool that a list of providers asks for. ONNX Runtime puts the CPU behind every other provider. */
+export function parseProviders(providers: readonly unknown[]): Origin {
+  const origins = providers.map((provider, index): Origin => {
+    const { name, deviceId = 0, ...rest } = (typeof provider === 'string' ? { name: provider } : provider) as Options;
+    if (name !== 'cpu' && (name !== 'cuda' || index > 0)) throw unsupported(`'${name}' there in executionProviders`);
+    const [option] = Object.keys(rest);
+    if (option !== undefined) throw unsupported(`the option '${option}' of the provider '${name}'`);
+    return name === 'cuda' ? { backend: 'cuda', device: checkDevice(deviceId) } : { backend: 'host', device: 0 };
+  });
+  return origins[0] ?? { backend: 'host', device: 0 };
+}

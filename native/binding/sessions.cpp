@@ -1,0 +1,204 @@
+// The ONNX Runtime sessions that we run ourselves. Each has a thread, on which it loads, runs and is released.
+#include <algorithm>
+#include <map>
+
+#include "binding/session_arguments.h"
+#include "onnxruntime/refusals.h"
+#include "onnxruntime/serial_thread.h"
+#include "runtime/errors.h"
+#include "runtime/transfers.h"
+
+namespace cuda_allocator::binding {
+namespace {
+
+struct OpenRun {
+  std::vector<std::shared_ptr<BlockGuard>> loans;
+  std::unique_ptr<ort::Run> run;
+};
+
+struct OpenSession {
+  ort::Attached attached;
+  std::unique_ptr<ort::Model> model;
+  std::map<std::uint32_t, OpenRun> runs;
+  // Last, so that its tasks end before what they use.
+  ort::SerialThread thread;
+};
+
+}  // namespace
+
+struct Sessions {
+  void closeAll() {
+    for (auto& [id, session] : open) {
+      for (auto& [runId, entry] : session.runs) entry.run->cancel();
+    }
+    open.clear();
+  }
+
+  std::map<std::uint32_t, OpenSession> open;
+  std::uint32_t lastId = 0;
+};
+
+namespace {
+
+OpenSession& sessionAt(ThreadState& state, const Info& info) {
+  if (state.sessions) {
+    if (const auto found = state.sessions->open.find(idAt(info, 0)); found != state.sessions->open.end())
+      return found->second;
+  }
+  throw InvalidState("The session has been released");
+}
+
+const ort::Model& modelOf(const OpenSession& session) {
+  if (!session.model) throw InvalidState("The session has been released");
+  return *session.model;
+}
+
+// The wait's result is 0, or the id of the refusal that ran the work out of memory.
+Napi::Value startOn(OpenSession& session, ThreadState& state, std::function<void()> work) {
+  return startInBackground(
+      state,
+      [work = std::move(work)] {
+        ort::takeLastRefusal();
+        try {
+          work();
+        } catch (const std::exception&) {
+          // ONNX Runtime knows only that an allocation failed.
+          const std::optional<ort::Refusal> refusal = ort::takeLastRefusal();
+          if (!refusal) throw;
+          if (refusal->id == 0) std::rethrow_exception(refusal->cause);
+          return Bytes{refusal->id};
+        }
+        return Bytes{0};
+      },
+      [&](std::function<void()> task) { session.thread.add(std::move(task)); });
+}
+
+template <class Item, class Convert>
+Napi::Array toArray(Napi::Env env, std::span<Item> items, Convert convert) {
+  Napi::Array array = Napi::Array::New(env, items.size());
+  for (std::uint32_t i = 0; i < items.size(); i++) array.Set(i, convert(items[i]));
+  return array;
+}
+
+// A port or an output.
+template <class Tensor>
+Napi::Object describe(Napi::Env env, const Tensor& tensor) {
+  Napi::Object object = Napi::Object::New(env);
+  object.Set("name", tensor.name);
+  object.Set("type", tensor.type);
+  object.Set("dims", toArray(env, std::span(tensor.dims), [](std::int64_t dim) { return static_cast<double>(dim); }));
+  return object;
+}
+
+// (library, whether the pool is a CUDA one, device)
+Napi::Value openSession(ThreadState& state, const Info& info) {
+  const ort::Attached attached = ort::attached(info[0].As<Napi::String>(),
+                                               flagAt(info, 1) ? BackendKind::Cuda : BackendKind::Host, intAt(info, 2));
+  if (!state.sessions) {
+    state.sessions = std::make_shared<Sessions>();
+    // The latest hook runs first, so the sessions end before onnxruntime-node does.
+    info.Env().AddCleanupHook([&state] { state.sessions->closeAll(); });
+  }
+  const std::uint32_t id = ++state.sessions->lastId;
+  state.sessions->open[id].attached = attached;
+  return toNumber(info.Env(), id);
+}
+
+Napi::Value startLoad(ThreadState& state, const Info& info) {
+  OpenSession& session = sessionAt(state, info);
+  return startOn(session, state, [&session, settings = std::make_shared<ort::ModelSettings>(toModelSettings(info[1]))] {
+    const PoolPtr pool = session.attached.memory->openPool();
+    const Pool::Access awake = pool->access();
+    session.model = std::make_unique<ort::Model>(session.attached, std::move(*settings));
+  });
+}
+
+// (session, whether to list its inputs and not its outputs)
+Napi::Value listPorts(ThreadState& state, const Info& info) {
+  const ort::Model& model = modelOf(sessionAt(state, info));
+  return toArray(info.Env(), std::span(flagAt(info, 1) ? model.inputs : model.outputs), [&](const ort::Port& port) {
+    Napi::Object object = describe(info.Env(), port);
+    object.Set("dimNames", toArray(info.Env(), std::span(port.dimNames), std::identity()));
+    return object;
+  });
+}
+
+// (session, inputs, outputs, settings)
+Napi::Value openRun(ThreadState& state, const Info& info) {
+  OpenSession& session = sessionAt(state, info);
+  std::vector<ort::Input> inputs = toInputs(state, info[1]);
+  OpenRun entry;
+  for (const ort::Input& input : inputs) {
+    if (input.buffer.block) entry.loans.push_back(state.lend(input.buffer.block));
+  }
+  entry.run =
+      std::make_unique<ort::Run>(session.attached, std::move(inputs), toOutputs(info[2]), toRunSettings(info[3]));
+  const std::uint32_t id = ++state.sessions->lastId;
+  session.runs.emplace(id, std::move(entry));
+  return toNumber(info.Env(), id);
+}
+
+Napi::Value startRun(ThreadState& state, const Info& info) {
+  OpenSession& session = sessionAt(state, info);
+  return startOn(session, state,
+                 [&session, run = session.runs.at(idAt(info, 1)).run.get()] { run->execute(modelOf(session)); });
+}
+
+// Returns an output's bytes, or the token that claims its buffer. (session, run, index)
+Napi::Value takeOutput(ThreadState& state, const Info& info) {
+  ort::Output& output = sessionAt(state, info).runs.at(idAt(info, 1)).run->outputs.at(idAt(info, 2));
+  Napi::Object object = describe(info.Env(), output);
+  if (output.buffer.block) {
+    const std::uint64_t token = Transfers::instance().offer(output.buffer);
+    output.buffer = {};
+    object.Set("data", toNumber(info.Env(), token));
+  } else {
+    Napi::ArrayBuffer bytes = Napi::ArrayBuffer::New(info.Env(), output.bytes.size());
+    std::ranges::copy(output.bytes, static_cast<char*>(bytes.Data()));
+    object.Set("data", bytes);
+  }
+  return object;
+}
+
+// Call only while the run is not executing.
+void closeRun(ThreadState& state, const Info& info) {
+  sessionAt(state, info).runs.erase(idAt(info, 1));
+  state.forgetEndedLoans();
+}
+
+Napi::Value startEndProfiling(ThreadState& state, const Info& info) {
+  OpenSession& session = sessionAt(state, info);
+  return startOn(session, state, [&session] { modelOf(session).endProfiling(); });
+}
+
+Napi::Value startRelease(ThreadState& state, const Info& info) {
+  OpenSession& session = sessionAt(state, info);
+  return startOn(session, state, [&session] { session.model.reset(); });
+}
+
+void closeSession(ThreadState& state, const Info& info) {
+  if (state.sessions) state.sessions->open.erase(idAt(info, 0));
+}
+
+// process.exit() runs no cleanup hook, and destroys ONNX Runtime's globals under any thread that still uses them.
+void closeAllSessions(ThreadState& state, const Info& /*info*/) {
+  if (state.sessions) state.sessions->closeAll();
+}
+
+}  // namespace
+
+void exportSessions(Exports& exports) {
+  exports.add<openSession>("openSession");
+  exports.add<startLoad>("startLoad");
+  exports.add<listPorts>("listPorts");
+  exports.add<openRun>("openRun");
+  exports.add<startRun>("startRun");
+  exports.add<takeOutput>("takeOutput");
+  exports.add<closeRun>("closeRun");
+  exports.add<startEndProfiling>("startEndProfiling");
+  exports.add<startRelease>("startRelease");
+  exports.add<closeSession>("closeSession");
+  exports.add<closeAllSessions>("closeAllSessions");
+}
+
+}  // namespace cuda_allocator::binding

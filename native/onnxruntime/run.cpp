@@ -1,0 +1,197 @@
+#include "onnxruntime/run.h"
+
+#include <algorithm>
+#include <list>
+#include <thread>
+
+#include "onnxruntime/refusals.h"
+#include "runtime/copies.h"
+
+namespace cuda_allocator::ort {
+namespace {
+
+constexpr std::chrono::microseconds kPollInterval(50);
+constexpr std::string_view kLabel = "onnxruntime";
+
+struct KeptAwake {
+  explicit KeptAwake(ManagedPool& pool) : access(pool.access()) {}
+  Pool::Access access;
+};
+
+// A run that fails may leave work queued that reads its inputs.
+void drainDevice(const ManagedPool& pool) noexcept {
+  try {
+    const std::shared_ptr<Device> device = openDevice(pool.backend, pool.ordinal);
+    if (!Stream::anyCapturing(*device)) device->synchronizeAll();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the run's own error says more
+  }
+}
+
+// Leaves the new buffer in `target` even if the copy fails.
+void copyIntoNewBuffer(Buffer& target, const PoolPtr& pool, Address source, Bytes size) {
+  try {
+    target = {pool, pool->allocate(size, nullptr, kLabel)};
+  } catch (const OutOfMemory&) {
+    pool->reportFailure(size, nullptr, kLabel);
+    noteRefusal(pool, size);
+    throw;
+  }
+  if (size == 0) return;
+  const std::shared_ptr<Stream> stream = pool->streamOf(target.block);
+  if (stream->device().capturing(kDefaultStream)) throw captureError();
+  stream->device().queueCopy(target.block->address, source, size, kDefaultStream);
+  copies::wait({stream, stream->markOrThrow()});
+}
+
+}  // namespace
+
+Run::Run(const Attached& attached, std::vector<Input> inputs, std::vector<Output> outputs, const RunSettings& settings)
+    : outputs(std::move(outputs)),
+      api_{{attached.table}},
+      options_(api_.create(api_.ReleaseRunOptions, api_.CreateRunOptions)),
+      inputs_(std::move(inputs)) {
+  RunOptions* options = options_.get();
+  if (settings.logSeverity) api_.check(api_.RunOptionsSetRunLogSeverityLevel(options, *settings.logSeverity));
+  if (settings.logVerbosity) api_.check(api_.RunOptionsSetRunLogVerbosityLevel(options, *settings.logVerbosity));
+  if (settings.tag) api_.check(api_.RunOptionsSetRunTag(options, settings.tag->c_str()));
+  for (const auto& [key, value] : settings.config)
+    api_.check(api_.AddRunConfigEntry(options, key.c_str(), value.c_str()));
+
+  for (const Input& input : inputs_) {
+    if (!input.buffer.block) continue;
+    const std::shared_ptr<Stream> stream = input.buffer.pool->streamOf(input.buffer.block);
+    if (std::ranges::find(inputsReady_, stream, &Fence::stream) == inputsReady_.end())
+      inputsReady_.push_back({stream, stream->markOrThrow()});
+  }
+}
+
+void Run::cancel() noexcept {
+  cancelled_ = true;
+  api_.ReleaseStatus(api_.RunOptionsSetTerminate(options_.get()));
+}
+
+// The session's streams are out of our reach, so this thread waits. It polls, as a cancelled run must not wait for
+// work that may never end.
+void Run::waitForInputs() const {
+  for (const Fence& fence : inputsReady_) {
+    while (!cancelled_ && !fence.stream->reached(fence.ticket)) std::this_thread::sleep_for(kPollInterval);
+    if (const auto failure = fence.stream->failure()) throw *failure;
+  }
+  if (cancelled_) throw std::runtime_error("The run was cancelled, as its thread is ending");
+}
+
+void Run::execute(const Model& model) {
+  const PoolPtr pool = model.attached.memory->openPool();
+  // No pool goes to sleep under the run.
+  std::list<KeptAwake> awake;
+  awake.emplace_back(*pool);
+  for (const Input& input : inputs_) {
+    if (input.buffer.block && input.buffer.pool != pool) awake.emplace_back(*input.buffer.pool);
+  }
+
+  waitForInputs();
+  try {
+    compute(model, pool);
+  } catch (...) {
+    drainDevice(*pool);
+    dropResults();
+    throw;
+  }
+}
+
+// ONNX Runtime would copy a host input into a block that has no stream, and whose free waits for the whole device.
+// No buffer means that the input is left to it.
+Buffer Run::upload(const Model& model, const PoolPtr& pool, const Input& input) {
+  const auto port = std::ranges::find(model.inputs, input.name, &Port::name);
+  if (input.bytes.empty() || port == model.inputs.end() || !port->readOnGpu) return {};
+  uploads_.reserve(inputs_.size());
+  try {
+    uploads_.push_back({pool, pool->allocate(input.bytes.size(), nullptr, kLabel)});
+  } catch (const OutOfMemory&) {
+    return {};
+  } catch (const PoolClosed&) {
+    return {};
+  }
+  copies::write(uploads_.back(), 0, {reinterpret_cast<const std::uint8_t*>(input.bytes.data()), input.bytes.size()});
+  return uploads_.back();
+}
+
+Owned<Value> Run::wrap(const Model& model, const PoolPtr& pool, Input& input) {
+  const MemoryInfo* place = model.hostAllocator->Info(model.hostAllocator);
+  const Buffer buffer = input.buffer.block ? input.buffer : upload(model, pool, input);
+  const Block* block = buffer.block;
+  const Bytes size = block ? block->requested() : input.bytes.size();
+  void* data = block ? toPointer(block->address) : nullptr;
+  if (block && buffer.pool->backend.kind == BackendKind::Cuda) {
+    place = model.attached.info;
+  } else if (!block || block->size < size + kInputPadding) {
+    // A block without room to spare could be the end of a mapping.
+    input.bytes.reserve(size + kInputPadding);
+    if (block) input.bytes.assign(static_cast<char*>(data), static_cast<char*>(data) + size);
+    data = input.bytes.data();
+  }
+  return api_.create(api_.ReleaseValue, api_.CreateTensorWithDataAsOrtValue, place, data, size, input.dims.data(),
+                     input.dims.size(), input.type);
+}
+
+void Run::compute(const Model& model, const PoolPtr& pool) {
+  Allocator* host = model.hostAllocator;
+  Owned<IoBinding> binding = api_.create(api_.ReleaseIoBinding, api_.CreateIoBinding, model.session());
+  for (Input& input : inputs_)
+    api_.check(api_.BindInput(binding.get(), input.name.c_str(), wrap(model, pool, input).get()));
+  for (const Output& output : outputs)
+    api_.check(api_.BindOutputToDevice(binding.get(), output.name.c_str(),
+                                       output.onDevice ? model.attached.info : host->Info(host)));
+  // It returns once its streams are idle.
+  api_.check(api_.RunWithBinding(model.session(), options_.get(), binding.get()));
+
+  results_.reserve(outputs.size());
+  Value** values = nullptr;
+  std::size_t count = 0;
+  api_.check(api_.GetBoundOutputValues(binding.get(), host, &values, &count));
+  for (Value* value : std::span(values, count)) results_.emplace_back(value, api_.ReleaseValue);
+  host->Free(host, static_cast<void*>(values));
+  binding.reset();
+
+  for (std::size_t i = 0; i < outputs.size(); i++) {
+    collect(model, pool, results_.at(i).get(), outputs[i]);
+    // ONNX Runtime must let go of the address before the buffer can be freed and the address be given to it again.
+    if (outputs[i].onDevice) results_[i].reset();
+  }
+}
+
+void Run::collect(const Model& model, const PoolPtr& pool, Value* value, Output& output) const {
+  const auto info = api_.create(api_.ReleaseTensorTypeAndShapeInfo, api_.GetTensorTypeAndShape, value);
+  output.type = api_.get<int>(api_.GetTensorElementType, info.get());
+  output.dims = dimsOf(api_, info.get());
+  const auto size = api_.get<std::size_t>(api_.GetTensorSizeInBytes, value);
+  const auto* data = static_cast<const char*>(api_.get<void*>(api_.GetTensorMutableData, value));
+  if (!output.onDevice) {
+    output.bytes = {data, size};
+    return;
+  }
+
+  // A block on the host is padded, so it is longer than its tensor. An output that is just an input has no block.
+  const auto address = reinterpret_cast<Address>(data);
+  const bool takeOver = size > 0 && pool->backend.kind == BackendKind::Cuda;
+  if (const std::optional<Buffer> taken = takeOver ? model.attached.memory->take(address) : std::nullopt) {
+    output.buffer = *taken;
+    return;
+  }
+  try {
+    copyIntoNewBuffer(output.buffer, pool, address, size);
+  } catch (const PoolClosed&) {
+    copyIntoNewBuffer(output.buffer, model.attached.memory->openPool(), address, size);
+  }
+}
+
+void Run::dropResults() noexcept {
+  results_.clear();
+  for (const Buffer& buffer : std::exchange(uploads_, {})) buffer.pool->freeWithoutThrowing(buffer.block);
+  for (Output& output : outputs) {
+    const Buffer buffer = std::exchange(output.buffer, {});
+    if (buffer.block) buffer.pool->freeWithoutThrowing(buffer.block);
+  }
+}
+
+}  // namespace cuda_allocator::ort
