@@ -1,6 +1,6 @@
 // What attach() takes and returns fits onnxruntime-node's own types, and a refusal gets through the shipped binary.
-import { rejects } from 'node:assert/strict';
-import { Allocator } from 'cuda-allocator';
+import { deepEqual, rejects } from 'node:assert/strict';
+import { Allocator, DeviceBuffer } from 'cuda-allocator';
 import { attach } from 'cuda-allocator/onnxruntime';
 import * as ort from 'onnxruntime-node';
 
@@ -14,3 +14,16 @@ const session = await ort.InferenceSession.create(Buffer.from(RELU, 'base64'), o
 const run = (length: number) => session.run({ input: new ort.Tensor(new Float32Array(length)) });
 await rejects(run(2 ** 21), /bad.alloc/);
 await run(2 ** 10);
+
+// ONNX Runtime types `gpuBuffer` as WebGPU's, so a DeviceBuffer needs a cast on its way in.
+const onDevice = await ort.InferenceSession.create(Buffer.from(RELU, 'base64'), {
+  ...attach(ort, { allocator, device: 0 }),
+  preferredOutputLocation: { output: 'gpu-buffer' },
+});
+const buffer = allocator.alloc(8);
+buffer.write(Float32Array.of(-1, 2));
+const input = ort.Tensor.fromGpuBuffer(buffer as never, { dataType: 'float32', dims: [2] });
+const { output } = await onDevice.run({ input });
+deepEqual(output.gpuBuffer instanceof DeviceBuffer, true);
+deepEqual(await output.getData(), Float32Array.of(0, 2));
+await onDevice.release();
