@@ -11,7 +11,10 @@ import { checkPlace, readFeed, toRunInput, toTensor } from './tensors.js';
 import type { Fetches, Metadata, Model, Options, SessionHandler, TensorClass, Tensors } from './types.js';
 import { withMemory } from './with-memory.js';
 
+const thread = perThread('device sessions', () => ({ exiting: false }));
+
 async function release(id: number): Promise<void> {
+  if (thread.exiting) return; // every session has been closed
   try {
     await waitForBackground(() => native.startRelease(id));
   } finally {
@@ -22,7 +25,10 @@ async function release(id: number): Promise<void> {
 /** Releases the sessions that the program drops, and the rest when it exits. */
 const forgotten = (): FinalizationRegistry<number> =>
   perThread('forgotten sessions', () => {
-    process.on('exit', () => native.closeAllSessions());
+    process.on('exit', () => {
+      thread.exiting = true;
+      native.closeAllSessions();
+    });
     return new FinalizationRegistry<number>(release);
   });
 

@@ -21,6 +21,7 @@ async function serves(_, env) {
 
 const CHECKS = {
   'dynamic-batching.js': finishes(/^Finished 60 steps/),
+  'onnx-device-tensors.js': finishes(/whose mean is 4.5|CUDA provider is not installed/),
   'onnxruntime.js': finishes(/out of memory.*done.*^Once idle/ms),
   'server.js': serves,
   'train.js': finishes(/^step 160: loss/m),

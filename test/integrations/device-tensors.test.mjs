@@ -369,6 +369,15 @@ describe('during a run', () => {
     },
   );
 
+  test('an exit handler may release a session', () => {
+    const script = `
+      const ort = require('onnxruntime-node');
+      const options = { ...require('cuda-allocator/onnxruntime').attach(ort), preferredOutputLocation: 'cpu' };
+      ort.InferenceSession.create(require('./examples/onnx/cache.js').buildCache(), options)
+        .then((session) => process.on('exit', () => session.release()));`;
+    expect(runScript(`ca.configure({ backend: 'host' }); ${script}`)).toMatchObject({ status: 0, stderr: '' });
+  });
+
   test('the process can exit', () => {
     expect(runScript(`ca.configure({ backend: 'host' }); ${startRuns('process.exit(7)')}`)).toMatchObject({
       status: 7,
