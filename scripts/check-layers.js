@@ -10,7 +10,8 @@ const { join, posix, sep } = require('node:path');
  */
 const LAYERS = [
   ['lib/cli/**'],
-  ['lib/trace/*'],
+  ['lib/transformers.ts'],
+  ['lib/trace/*', 'lib/transformers/*'],
   ['lib/index.ts', 'lib/addon.ts', 'lib/metrics.ts', 'lib/onnxruntime.ts'],
   ['lib/onnxruntime/*'],
   ['lib/*'],

@@ -24,6 +24,9 @@ const CHECKS = {
   'onnx-device-tensors.js': finishes(/whose mean is 4.5|CUDA provider is not installed/),
   'onnxruntime.js': finishes(/out of memory.*done.*^Once idle/ms),
   'server.js': serves,
+  'transformers.js': finishes(
+    /^Embedded in 64 .*^Generated: the cache( \S+){16}$.* [1-9]\d* bytes at most, and 0 after/ms,
+  ),
   'train.js': finishes(/^step 160: loss/m),
 };
 

@@ -3,6 +3,7 @@ import { cpSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writ
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
+import { writeModel } from '../../examples/transformers/models.js';
 import { BACKENDS, ROOT, run, runNode } from '../support/programs.js';
 
 const FENCED = /^[ >]*(`{3,}|~{3,})(.*)\n([\s\S]*?)^[ >]*\1[ ]*$/gm;
@@ -22,12 +23,14 @@ beforeAll(() => {
   const modules = join(project, 'node_modules');
   mkdirSync(join(modules, '.bin'), { recursive: true });
   symlinkSync(ROOT, join(modules, 'cuda-allocator'));
-  for (const name of ['@types', 'koffi']) symlinkSync(join(ROOT, 'node_modules', name), join(modules, name));
+  for (const name of ['@huggingface', '@types', 'koffi'])
+    symlinkSync(join(ROOT, 'node_modules', name), join(modules, name));
   for (const [name, file] of Object.entries(JSON.parse(read('package.json')).bin)) {
     writeFileSync(join(modules, '.bin', name), `#!/bin/sh\nexec node "${join(ROOT, file)}" "$@"\n`, { mode: 0o755 });
   }
   writeFileSync(join(project, 'package.json'), '{ "private": true }');
   cpSync(join(ROOT, 'examples'), join(project, 'examples'), { recursive: true });
+  writeModel('decoder', join(project, 'my-model'));
 });
 afterAll(() => rmSync(project, { recursive: true }));
 
@@ -40,10 +43,15 @@ async function checkScript({ line, language, code }) {
   const source = `line-${line}.m${language}`;
   writeFileSync(join(project, source), code);
   const options = [...STRICT, '--types', 'node', '--allowJs', '--checkJs', '--outDir', 'compiled'];
+  const usesTransformers = code.includes('@huggingface/transformers');
+  // Its own declarations don't pass a strict check.
+  if (usesTransformers) options.push('--skipLibCheck');
   await succeeds(run(join(ROOT, 'node_modules/.bin/tsc'), [...options, source], { cwd: project }));
   // JavaScript runs as it is written, so that syntax which Node lacks is not compiled away.
   const program = language === 'js' ? source : `compiled/line-${line}.mjs`;
-  for (const env of Object.values(BACKENDS)) await succeeds(runNode([program], { cwd: project, env }));
+  // The CUDA provider is not installed here. test/cuda-runtime/ runs transformers.js on it.
+  const backends = usesTransformers ? [BACKENDS.host] : Object.values(BACKENDS);
+  for (const env of backends) await succeeds(runNode([program], { cwd: project, env }));
 }
 
 async function checkShell({ code }) {

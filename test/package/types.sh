@@ -33,3 +33,12 @@ say 'A strict consumer of cuda-allocator/onnxruntime'
 ln -s "$root/node_modules/onnxruntime-node" node_modules/
 compile --lib es2023,esnext.disposable,dom onnxruntime.mts
 node onnxruntime.mjs
+
+say 'A strict consumer of cuda-allocator/transformers'
+ln -s "$root/node_modules/@huggingface" node_modules/
+node -e "require('$root/examples/transformers/models.js').writeModel('embedder', 'model')"
+# Its own declarations don't pass a strict check, so ours are checked first without them.
+echo "export { attach } from 'cuda-allocator/transformers';" >entry.mts
+compile entry.mts
+compile --skipLibCheck --lib es2023,esnext.disposable,dom transformers.mts
+node transformers.mjs

@@ -1,0 +1,50 @@
+// transformers.js on a pool: one model embeds and another generates. Both are untrained, so their output means nothing.
+const { mkdtempSync, rmSync } = require('node:fs');
+const { tmpdir } = require('node:os');
+const { join } = require('node:path');
+const { env, pipeline } = require('@huggingface/transformers');
+const { Allocator } = require('cuda-allocator');
+const { attach } = require('cuda-allocator/transformers');
+const { writeModel } = require('./transformers/models.js');
+
+env.allowRemoteModels = false;
+
+/** @type {(folder: string, allocator: Allocator) => Promise<void>} */
+async function embedAndGenerate(folder, allocator) {
+  const embed = await pipeline('feature-extraction', writeModel('embedder', join(folder, 'embedder')), {
+    dtype: 'fp32',
+    ...attach({ allocator }),
+  });
+  const generate = await pipeline('text-generation', writeModel('decoder', join(folder, 'decoder')), {
+    dtype: 'fp32',
+    ...attach({ allocator }),
+  });
+
+  const embedding = await embed('the pool keeps a block', { pooling: 'mean', normalize: true });
+  console.log(`Embedded in ${embedding.size} dimensions`);
+  const [{ generated_text }] = await generate('the cache', { max_new_tokens: 16 });
+  console.log(`Generated: ${generated_text}`);
+
+  await embed.dispose();
+  await generate.dispose();
+  const { backend, peakAllocatedBytes, allocatedBytes } = allocator.stats();
+  console.log(`The ${backend} pool held ${peakAllocatedBytes} bytes at most, and ${allocatedBytes} after dispose()`);
+}
+
+/** @type {(folder: string, backend: 'auto' | 'host') => Promise<void>} */
+async function runOn(folder, backend) {
+  const allocator = new Allocator({ backend, limit: '256MiB' });
+  try {
+    await embedAndGenerate(folder, allocator);
+  } catch (error) {
+    if (allocator.stats().backend === 'host') throw error;
+    // The CUDA provider is a separate download, and needs cuDNN.
+    console.log(`The GPU could not be used, so this runs on the CPU. ${error}`);
+    await runOn(folder, 'host');
+  } finally {
+    allocator.close();
+  }
+}
+
+const folder = mkdtempSync(join(tmpdir(), 'models-'));
+runOn(folder, 'auto').finally(() => rmSync(folder, { recursive: true }));

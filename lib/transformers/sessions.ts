@@ -1,0 +1,92 @@
+// Completes a session's options as transformers.js creates it. Only then is the `device` that the user gave known.
+import { codedError } from '../common/errors.js';
+
+export interface Provider {
+  name: string;
+  deviceId?: number;
+}
+
+export interface SessionOptions {
+  executionProviders?: readonly (string | Provider)[];
+  extra?: { session?: object };
+}
+
+/** The options that put a session on a pool. */
+export interface PoolOptions extends SessionOptions {
+  executionProviders: readonly Provider[];
+}
+
+export interface Sessions {
+  create(...args: unknown[]): Promise<unknown>;
+}
+
+// A symbol survives the spreads by which transformers.js copies its options.
+const POOL = Symbol('cuda-allocator pool');
+type Marked = SessionOptions & { [POOL]?: { pool: PoolOptions; extra: SessionOptions['extra'] } };
+
+// Stands in for `extra` until `complete` replaces it, so that a runtime which we don't watch can't ignore the pool.
+const UNWATCHED = {
+  get session(): never {
+    const message =
+      'The options from attach() reached a copy of ONNX Runtime that it did not find. Install one copy of @huggingface/transformers, and keep it out of any bundle.';
+    throw codedError('ERR_INVALID_STATE', message);
+  },
+};
+
+const watched = new WeakSet<Sessions>();
+let awaitingFirstUse = false;
+
+/** The provider that computes, which comes after our backend's name. */
+export const providerOf = (pool: PoolOptions): Provider => pool.executionProviders.at(-1) as Provider;
+
+function checkProviders(given: SessionOptions['executionProviders'] = [], ours: Provider): void {
+  const asked = given.map((provider) => (typeof provider === 'string' ? { name: provider } : provider));
+  // The devices 'auto' and 'gpu' arrive as lists of whatever the platform has, which always include WebGPU.
+  const acceptable = given.includes('webgpu') ? asked : asked.slice(0, 1);
+  const isOurs = ({ name, deviceId = ours.deviceId }: Provider) => name === ours.name && deviceId === ours.deviceId;
+  if (acceptable.some(isOurs)) return;
+  const pool =
+    ours.name === 'cuda'
+      ? `on GPU ${ours.deviceId}. Leave \`device\` out, or load this model without attach().`
+      : 'in host memory, so the model would run on the CPU. If you expected a GPU, run `npx cuda-allocator doctor`; otherwise leave `device` out.';
+  throw codedError('ERR_INVALID_ARG_VALUE', `The model asks for ${JSON.stringify(given)}, but the pool is ${pool}`);
+}
+
+function complete({ [POOL]: mark, ...given }: Marked): SessionOptions {
+  const { pool, extra: attachedExtra } = mark as NonNullable<Marked[typeof POOL]>;
+  const { executionProviders } = pool;
+  checkProviders(given.executionProviders, providerOf(pool));
+  const extra = given.extra === UNWATCHED ? attachedExtra : given.extra;
+  const session = { ...extra?.session, ...pool.extra?.session };
+  return { ...pool, ...given, executionProviders, extra: { ...extra, session } };
+}
+
+function watch(sessions: Sessions): void {
+  if (watched.has(sessions)) return;
+  watched.add(sessions);
+  const create = sessions.create.bind(sessions);
+  sessions.create = async (...args) => {
+    const options = args[1] as Marked | undefined;
+    const wasAwaited = awaitingFirstUse;
+    awaitingFirstUse = false;
+    if (options?.[POOL]) return create(args[0], complete(options));
+    // Only a warning, since a program may mean to load one model outside the pool.
+    if (wasAwaited) {
+      process.emitWarning(
+        'A model was loaded outside the pool before any had used the result of attach(). If your own session_options replaced it, pass them as attach({ session_options }).',
+        { code: 'CUDA_ALLOCATOR_OPTIONS_UNUSED' },
+      );
+    }
+    return create(...args);
+  };
+}
+
+/**
+ * Returns `session_options` for transformers.js. They name no provider, as that would override the user's `device`
+ * unseen: transformers.js fills in the provider for that device, and we compare it with the pool's.
+ */
+export function sessionOptionsFor(sessions: Sessions, pool: PoolOptions, own: SessionOptions): object {
+  watch(sessions);
+  awaitingFirstUse = true;
+  return { ...own, extra: UNWATCHED, [POOL]: { pool, extra: own.extra } };
+}

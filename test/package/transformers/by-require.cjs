@@ -1,0 +1,4 @@
+const transformers = require('@huggingface/transformers');
+const { attach } = require('cuda-allocator/transformers');
+
+require('./generate.cjs')(transformers, attach);

@@ -1,0 +1,16 @@
+// What attach() returns fits transformers.js's own types, in either order of a spread.
+import { AutoModel, env, pipeline } from '@huggingface/transformers';
+import { Allocator } from 'cuda-allocator';
+import { attach } from 'cuda-allocator/transformers';
+
+env.allowRemoteModels = false;
+using allocator = new Allocator({ backend: 'host' });
+const options = attach({ allocator, session_options: { intraOpNumThreads: 1 } });
+const embed = await pipeline('feature-extraction', './model', { device: 'cpu', dtype: 'fp32', ...options });
+await embed('the pool');
+await embed.dispose();
+const model = await AutoModel.from_pretrained('./model', { ...options, dtype: 'fp32' });
+await model.dispose();
+
+// @ts-expect-error: this `device` is the index of a GPU
+export const misuse = () => attach({ device: 'cuda' });
