@@ -50,6 +50,7 @@ class Exerciser {
   void step() {
     if (shared_ && choose_(3) == 0) return choose_(2) == 0 ? replaceSharedStream() : fillRepeatedlyOnSharedStream();
     const std::uint64_t choice = choose_(100);
+    if (choice < 3) return actAsSession();
     if (choice < 40) return allocate();
     if (choice < 76) return freeOne();
     if (choice < 79) return uploadAgain();
@@ -166,6 +167,29 @@ class Exerciser {
       simFree(std::exchange(theirMemory_, 0), 0);
     } else if (joinContext() && simMalloc(&theirMemory_, theirBytes_ = (1 + choose_(48)) * 2 * kMiB, 0) != 0) {
       theirMemory_ = 0;
+    }
+  }
+
+  // As ONNX Runtime would: its stream dies unannounced, before the last free and with work still queued.
+  void actAsSession() {
+    const std::shared_ptr<Stream> stream = Stream::createTransient(openDevice(pool_->backend, pool_->ordinal));
+    std::uint64_t handle = 0;
+    if (!joinContext() || simCreateStream(&handle, 0, 0) != 0) return;
+    Block* block = nullptr;
+    const auto end = [&](const std::uint64_t* dying) {
+      simDestroyStream(*dying);
+      if (block) pool_->freeWithoutThrowing(block, FreeCause::Explicit);
+    };
+    const std::unique_ptr<const std::uint64_t, decltype(end)> howeverItEnds(&handle, end);
+    for (int tensor = 0; tensor < 3; tensor++) {
+      if (block) pool_->freeWithoutThrowing(std::exchange(block, nullptr), FreeCause::Explicit);
+      try {
+        const Stream::Visit visit(*stream, handle);
+        block = pool_->allocate(8 + choose_(Bytes{1} << (10 + (4 * choose_(4)))), stream);
+      } catch (const OutOfMemory&) {
+        return;
+      }
+      simQueueFill(handle, block->address, 8, 0xff, 0);
     }
   }
 
