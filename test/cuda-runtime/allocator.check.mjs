@@ -127,10 +127,11 @@ describe('failures', () => {
     const errors = publishedErrors();
     ca.configure({ limit: '24MiB' });
     const body = `
-      const session = await load(workerData, buildEncoder());
+      const session = await load(attach(ort), buildEncoder());
       await session.run(feedsFor(ort, 1, 2000)).catch(() => {});
       await session.release();`;
-    expect(await inWorker(body, attach(ort))).toEqual([0]);
+    attach(ort);
+    expect(await inWorker(body)).toEqual([0]);
     await until(() => errors.length > 0);
     expect(errors[0].message).toMatch(/^Out of memory: could not allocate 15.* MiB on cuda device 0/);
   });

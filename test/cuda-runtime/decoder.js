@@ -5,9 +5,14 @@ const WIDTH = 256;
 const LAYERS = 24;
 const CACHES = Array.from({ length: LAYERS }, (_, layer) => [`${layer}.key`, `${layer}.value`]).flat();
 
-/** From `input` and each `past.*` to `output` and each `present.*`. @returns {Buffer} the bytes of an .onnx file */
-function buildDecoder() {
-  const weights = [];
+/**
+ * From `input` and each `past.*` to `output` and each `present.*`.
+ * @param {'Concat' | 'Pad'} growBy the operator that makes the cache longer
+ * @returns {Buffer} the bytes of an .onnx file
+ */
+function buildDecoder(growBy = 'Concat') {
+  const weights =
+    growBy === 'Pad' ? [{ name: 'one_more', dims: [6], data: BigInt64Array.of(0n, 0n, 0n, 0n, 1n, 0n) }] : [];
   const nodes = [];
   /** @type {(op: string, inputs: string[], attributes?: object, output?: string) => string} */
   const apply = (op, inputs, attributes, output = `${op}_${nodes.length}`) => {
@@ -24,7 +29,9 @@ function buildDecoder() {
   let state = 'input';
   for (let layer = 0; layer < LAYERS; layer++) {
     const [keys, values] = [`${layer}.key`, `${layer}.value`].map((cache) =>
-      apply('Concat', [`past.${cache}`, linear(state)], { axis: 1 }, `present.${cache}`),
+      growBy === 'Pad'
+        ? apply('Add', [apply('Pad', [`past.${cache}`, 'one_more']), linear(state)], {}, `present.${cache}`)
+        : apply('Concat', [`past.${cache}`, linear(state)], { axis: 1 }, `present.${cache}`),
     );
     const scores = apply('MatMul', [linear(state), apply('Transpose', [keys], { perm: [0, 2, 1] })]);
     state = apply('Add', [state, apply('MatMul', [apply('Softmax', [scores]), values])]);
@@ -58,4 +65,4 @@ const CACHE_ON_DEVICE = {
   preferredOutputLocation: Object.fromEntries(CACHES.map((cache) => [`present.${cache}`, 'gpu-buffer'])),
 };
 
-module.exports = { WIDTH, CACHE_ON_DEVICE, buildDecoder, feedsFor, decodeToken };
+module.exports = { WIDTH, CACHES, CACHE_ON_DEVICE, buildDecoder, feedsFor, decodeToken };
