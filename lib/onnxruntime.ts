@@ -5,8 +5,8 @@ import { Allocator, configuredPoolOf } from './allocator.js';
 import { checkDevice, checkOptions, outOfRange, wrongType } from './common/errors.js';
 import { listenForRefusals } from './observe/refusals.js';
 import { rememberAttached } from './onnxruntime/attached.js';
-import { BACKEND_NAME, registerBackend } from './onnxruntime/backend.js';
-import type { Ort } from './onnxruntime/types.js';
+import { joinBackend } from './onnxruntime/backend.js';
+import type { Backend, Ort } from './onnxruntime/types.js';
 import type { ConfiguredPool } from './pools/configured-pool.js';
 import { defaultPool } from './pools/shared-pools.js';
 
@@ -17,8 +17,7 @@ interface OnnxRuntime {
 }
 
 interface SessionOptions {
-  /** Our backend, and then the provider that computes. */
-  executionProviders: ({ name: 'cuda-allocator' } | { name: 'cuda'; deviceId: number } | { name: 'cpu' })[];
+  executionProviders: ({ name: 'cuda'; deviceId: number } | { name: 'cpu' })[];
   enableMemPattern: false;
   intraOpNumThreads?: 1;
   extra: { session: { use_env_allocators: '1' } };
@@ -35,21 +34,23 @@ function checkVersion(ort: OnnxRuntime): void {
     throw outOfRange("onnxruntime-node's version", `1.${OLDEST_MINOR} or a later 1.x`, version);
 }
 
-/** Initialises the onnxruntime-node that `ort` came from, and returns the library in which to find its C API. */
-function start(ort: OnnxRuntime): string {
+/** Initialises the onnxruntime-node that `ort` came from, and returns its backend and the library with its C API. */
+function start(ort: OnnxRuntime): { library: string; stock: Backend } {
   const addon = Object.keys(require.cache).find(
     (file) =>
       basename(file) === 'onnxruntime_binding.node' &&
       require.cache[file]?.exports.listSupportedBackends === ort.listSupportedBackends,
   );
   // The addon is in bin/napi-vN/platform/arch.
-  const initialize = addon && require.cache[join(addon, '../../../../../dist/binding.js')]?.exports.initOrt;
-  if (!addon || typeof initialize !== 'function') throw wrongType('ort', `${EXPECTED}, not bundled or mocked`, ort);
+  const loaded = (name: string) => addon && require.cache[join(addon, '../../../../../dist', name)]?.exports;
+  const [initialize, stock] = [loaded('binding.js')?.initOrt, loaded('backend.js')?.onnxruntimeBackend];
+  if (!addon || !stock || typeof initialize !== 'function')
+    throw wrongType('ort', `${EXPECTED}, not bundled or mocked`, ort);
   // The pool is registered in ONNX Runtime's environment. onnxruntime-node must create that, and not we, as it keeps
   // the environment alive and applies `ort.env.logLevel`.
   initialize();
   // Windows finds no symbol through a library's dependencies.
-  return process.platform === 'win32' ? 'onnxruntime.dll' : addon;
+  return { library: process.platform === 'win32' ? 'onnxruntime.dll' : addon, stock };
 }
 
 function choosePool(options: unknown): { configured: ConfiguredPool; allocator?: Allocator } {
@@ -76,22 +77,19 @@ function choosePool(options: unknown): { configured: ConfiguredPool; allocator?:
 export function attach(ort: OnnxRuntime, options?: { allocator?: Allocator; device?: number }): SessionOptions {
   checkVersion(ort);
   const { configured, allocator } = choosePool(options);
-  const library = start(ort);
+  const { library, stock } = start(ort);
   const { pool } = configured;
   pool.attachOnnxRuntime(library);
   listenForRefusals(pool);
   rememberAttached(configured, allocator);
-  registerBackend(ort as unknown as Ort, library);
+  joinBackend(ort as unknown as Ort, stock, library);
 
   const { backend, device } = pool.origin;
   // A few CPU operators allocate inside a parallel loop, where a refusal would crash the process.
   const mayRefuseInLoop = backend === 'host' && pool.usage().limitBytes < totalmem();
   return {
     ...(mayRefuseInLoop && { intraOpNumThreads: 1 }),
-    executionProviders: [
-      { name: BACKEND_NAME },
-      backend === 'cuda' ? { name: 'cuda', deviceId: device } : { name: 'cpu' },
-    ],
+    executionProviders: [backend === 'cuda' ? { name: 'cuda', deviceId: device } : { name: 'cpu' }],
     // A memory pattern is one block for a whole run, often larger than its tensors. A shape that fitted the limit on
     // its first run could then fail on its second.
     enableMemPattern: false,

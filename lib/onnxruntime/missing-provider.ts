@@ -20,13 +20,12 @@ function diagnose(library: string): string {
   );
 }
 
+export const whyNoProvider = (library: string): string => `${diagnose(library)} ${USE_CPU}`;
+
 /** Returns any other error as it is. */
 export function explainMissingProvider(error: unknown, library: string): unknown {
   const message = (error as Error | undefined)?.message;
   if (typeof message !== 'string' || !SYMPTOM.test(message)) return error;
-  const explained = codedError(
-    'ERR_CUDA_UNAVAILABLE',
-    `${diagnose(library)} ${USE_CPU}\nONNX Runtime said: ${message}`,
-  );
+  const explained = codedError('ERR_CUDA_UNAVAILABLE', `${whyNoProvider(library)}\nONNX Runtime said: ${message}`);
   return Object.assign(explained, { cause: error });
 }

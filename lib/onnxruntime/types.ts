@@ -55,5 +55,6 @@ export interface Ort {
   readonly InferenceSession: {
     create(model: Model, options: Options): Promise<SessionBase & { release(): Promise<void> }>;
   };
+  listSupportedBackends(): { name: string }[];
   registerBackend(name: string, backend: Backend, priority: number): void;
 }

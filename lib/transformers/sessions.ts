@@ -36,8 +36,7 @@ const UNWATCHED = {
 const watched = new WeakSet<Sessions>();
 let awaitingFirstUse = false;
 
-/** The provider that computes, which comes after our backend's name. */
-export const providerOf = (pool: PoolOptions): Provider => pool.executionProviders.at(-1) as Provider;
+export const providerOf = (pool: PoolOptions): Provider => pool.executionProviders[0];
 
 function checkProviders(given: SessionOptions['executionProviders'] = [], ours: Provider): void {
   const asked = given.map((provider) => (typeof provider === 'string' ? { name: provider } : provider));

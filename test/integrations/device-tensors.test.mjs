@@ -166,8 +166,8 @@ describe('options', () => {
   test.each([
     [{ enableGraphCapture: true }, 'enableGraphCapture'],
     [{ someFutureOption: 1 }, 'someFutureOption'],
-    [{ executionProviders: ['cuda-allocator', 'cpu', 'webgpu'] }, 'webgpu'],
-    [{ executionProviders: ['cuda-allocator', { name: 'cpu', useArena: true }] }, 'useArena'],
+    [{ executionProviders: ['cpu', 'webgpu'] }, 'webgpu'],
+    [{ executionProviders: [{ name: 'cpu', useArena: true }] }, 'useArena'],
     [{ extra: { session: { use_env_allocators: '0' } } }, 'use_env_allocators'],
     [{ graphOptimizationLevel: 'most' }, 'graphOptimizationLevel'],
     [{ externalData: ['weights.bin'] }, 'externalData[0].path'],

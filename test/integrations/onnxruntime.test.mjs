@@ -68,7 +68,7 @@ describe('the CPU provider', () => {
   test.each(MODES)('computes in the default pool, and gives it all back: %s', async (_, virtualMemory) => {
     ca.configure({ virtualMemory });
     const options = attach(ort);
-    expect(options.executionProviders).toEqual([{ name: 'cuda-allocator' }, { name: 'cpu' }]);
+    expect(options.executionProviders).toEqual([{ name: 'cpu' }]);
     const session = await load(options);
     const loaded = ca.stats();
     await expectRightAnswers(session);
@@ -288,7 +288,7 @@ describe.each(MODES)('a cuda pool with %s', (_, virtualMemory) => {
   test('is registered for the CUDA provider on its own device, and not for the CPU', async () => {
     const allocator = new ca.Allocator({ device: 1 });
     const options = attach(ort, { allocator });
-    expect(options.executionProviders).toEqual([{ name: 'cuda-allocator' }, { name: 'cuda', deviceId: 1 }]);
+    expect(options.executionProviders).toEqual([{ name: 'cuda', deviceId: 1 }]);
     const other = registeredAllocator('Cuda', 1);
     const [here, there] = [cuda.alloc(100), other.alloc(3 * MiB)];
     expect([here % 256n, there % 256n, cuda.alloc(0)]).toEqual([0n, 0n, 0n]);
