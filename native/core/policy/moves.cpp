@@ -30,6 +30,8 @@ Bytes toReleaseVoluntarily(Bytes unmapped, const Situation& situation) {
   const History& history = situation.history;
   // Without room, the request would then have to wait for that release.
   if (history.voluntaryReleases >= history.demand / 2 || unmapped > situation.room) return 0;
+  // A few handles of idle memory are not worth the calls.
+  if (beyondDemand(unmapped, 0, situation) <= 40 * kMiB) return 0;
   return std::min(unmapped, beyondDemand(unmapped, kSlack, situation));
 }
 
