@@ -112,7 +112,16 @@ Buffer Run::upload(const Model& model, const PoolPtr& pool, const Input& input) 
   } catch (const PoolClosed&) {
     return {};
   }
-  copies::write(uploads_.back(), 0, {reinterpret_cast<const std::uint8_t*>(input.bytes.data()), input.bytes.size()});
+  const std::span bytes(reinterpret_cast<const std::uint8_t*>(input.bytes.data()), input.bytes.size());
+  try {
+    // Only queued, so that one wait covers all the inputs.
+    const copies::Staging staging(uploads_.back(), bytes.size());
+    std::ranges::copy(bytes, staging.data());
+    keepLatest(uploaded_,
+               copies::queue(copies::Direction::ToDevice, uploads_.back(), 0, staging.buffer(), 0, bytes.size()));
+  } catch (const OutOfMemory&) {
+    copies::write(uploads_.back(), 0, bytes);
+  }
   return uploads_.back();
 }
 
@@ -142,6 +151,7 @@ void Run::compute(const Model& model, const PoolPtr& pool) {
   for (const Output& output : outputs)
     api_.check(api_.BindOutputToDevice(binding.get(), output.name.c_str(),
                                        output.onDevice ? model.attached.info : host->Info(host)));
+  for (const Fence& fence : std::exchange(uploaded_, {})) copies::wait(fence);
   // It returns once its streams are idle.
   api_.check(api_.RunWithBinding(model.session(), options_.get(), binding.get()));
 

@@ -64,6 +64,7 @@ class Run {
   std::vector<Input> inputs_;
   std::vector<Fence> inputsReady_;
   std::vector<Buffer> uploads_;
+  std::vector<Fence> uploaded_;
   std::vector<Owned<Value>> results_;
   std::atomic<bool> cancelled_ = false;
 };

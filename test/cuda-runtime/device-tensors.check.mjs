@@ -82,6 +82,12 @@ describe.each(MODES)('with %s', (_, virtualMemory) => {
     past.dispose();
   });
 
+  test('host inputs share one wait, however many there are', async () => {
+    // The first token of a decode sends the whole cache from the host.
+    const [first, second] = await decode({ ...attach(ort), ...CACHE_ON_DEVICE }, 56, 2);
+    expect(first.waits).toBe(second.waits);
+  });
+
   test("a decoder copies only its token and Concat's tables, and waits no more than on the arena", async () => {
     const options = { ...attach(ort), ...CACHE_ON_DEVICE };
     const costs = [...(await decode(options, 0, 12)), ...(await decode(options, 300, 12))];
