@@ -37,5 +37,5 @@ export type { OutOfMemoryError } from './observe/out-of-memory.js';
 export { type Recording, record } from './observe/record.js';
 export type { Snapshot, SnapshotBlock, SnapshotFrame, SnapshotSegment } from './observe/snapshot.js';
 export { type Batch, type Prefetched, type PrefetchOptions, prefetch } from './prefetch.js';
-export { scope } from './scope.js';
+export { scope, unscoped } from './scope.js';
 export { Stream } from './streams/stream.js';

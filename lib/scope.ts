@@ -2,7 +2,7 @@
 
 import { freeBuffer, isLive, needsFreeing, type PooledBuffer } from './buffers/any-buffer.js';
 import { checkBoolean, checkOptions, wrongType } from './common/errors.js';
-import { Scope } from './lifetime/active-scopes.js';
+import { runOutsideScopes, Scope } from './lifetime/active-scopes.js';
 import { reachableFrom } from './lifetime/reachable.js';
 import { markRecording } from './observe/record.js';
 import { emptyCacheInBackground, emptyCacheNow } from './pools/empty-cache.js';
@@ -58,4 +58,15 @@ export function scope<T>(fn: () => T, options?: { emptyCache?: boolean }): T {
       if (!pool?.forgotten) emptyCacheNow(pool);
     }
   }
+}
+
+/**
+ * Runs `fn` outside every scope. What it allocates, awaits and timers included, is left to `free` or the collector.
+ *
+ * @example
+ * timer ??= unscoped(() => setTimeout(runBatch, 5)); // the batch outlives the request that started it
+ */
+export function unscoped<T>(fn: () => T): T {
+  if (typeof fn !== 'function') throw wrongType('fn', 'a function', fn);
+  return runOutsideScopes(fn);
 }

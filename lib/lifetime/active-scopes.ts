@@ -7,7 +7,7 @@ const FEWEST_TO_COMPACT = 256;
 /** A buffer, of whose kinds this layer knows nothing. */
 type Held = object;
 
-let current: AsyncLocalStorage<Scope> | undefined;
+let current: AsyncLocalStorage<Scope | undefined> | undefined;
 
 export const scopes = {
   /** How many have begun and not ended. While it is 0, an allocation need not look for its scope. */
@@ -74,4 +74,9 @@ export class Scope {
 /** Lets go of the buffers marked `keep()`, so that a collection can find those that were then dropped. */
 export function compactActiveScopes(): void {
   for (let active = current?.getStore(); active; active = active.parent) active.compact();
+}
+
+export function runOutsideScopes<T>(fn: () => T): T {
+  // With no scope open there is none to leave, and `run` would start tracking promises.
+  return current && scopes.open !== 0 ? current.run(undefined, fn) : fn();
 }

@@ -301,6 +301,15 @@ const cases = {
     for (const [seed, buffer] of buffers.entries()) assertSame(buffer.read(), pattern(buffer.byteLength, seed));
   },
 
+  async 'a scope frees its own buffers, but not those allocated unscoped'(mode) {
+    const pool = open(mode);
+    const buffers = [];
+    await ca.scope(async () => {
+      buffers.push(await ca.unscoped(() => sleep(1).then(() => pool.alloc(KiB))), pool.alloc(KiB));
+    });
+    assert.deepEqual([buffers[0].freed, buffers[1].freed], [false, true]);
+  },
+
   'growth stops at the headroom'(mode) {
     const pool = open(mode, { headroom: '1PiB' });
     assert.throws(() => pool.alloc(MiB), { code: 'ERR_OUT_OF_MEMORY' });

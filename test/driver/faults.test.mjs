@@ -53,6 +53,16 @@ const scenarios = {
     },
     run: (stamps) => stamped(stamps, 40 * MiB),
   },
+  'a scope, with part of its work unscoped': {
+    calls: ['cuMemCreate|cuMemAlloc_v2', 'cuMemRelease|cuMemFree_v2'],
+    run(stamps) {
+      const work = () => {
+        stamped(stamps, 21 * MiB);
+        ca.unscoped(() => stamped(stamps, KiB));
+      };
+      ca.scope(work, { emptyCache: true });
+    },
+  },
   trimming: {
     calls: ['cuMemRelease|cuMemFree_v2'],
     prepare: (stamps) => [12, 12, 12, 12].map((size) => stamped(stamps, size * MiB)),

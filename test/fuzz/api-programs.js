@@ -101,6 +101,7 @@ function callsWith(mischief) {
         mostly(tagged('function', mischief, result, pickOf('returns', 'resolves', 'thenable'))),
         optional(object({ emptyCache: is(true, false) })),
       ],
+      unscoped: [mostly(tagged('function', mischief, result, pickOf('returns', 'resolves', 'thenable')))],
       prefetch: [
         mostly(
           tagged(

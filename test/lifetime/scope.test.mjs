@@ -280,6 +280,56 @@ describe('scopes in time', () => {
   });
 });
 
+describe('unscoped', () => {
+  test('leaves every enclosing scope, until it returns or throws', () => {
+    const buffers = [];
+    const inner = () => {
+      buffers.push(ca.unscoped(() => ca.allocPinned(KiB)));
+      buffers.push(ca.unscoped(() => ca.scope(() => ca.alloc(KiB))));
+      ca.unscoped(() => ca.scope(() => void buffers.push(ca.alloc(KiB))));
+      expect(() => ca.unscoped(() => buffers.missing())).toThrow(/missing/);
+      buffers.push(ca.alloc(KiB));
+    };
+    ca.scope(() => ca.scope(inner));
+    expect(freed(buffers)).toEqual([false, false, true, true]);
+  });
+
+  test('needs a function, and no scope', () => {
+    expect(() => ca.unscoped(1)).toThrow(/Expected fn to be a function/);
+    expect(ca.unscoped(() => 7)).toBe(7);
+  });
+
+  test.each([
+    ['without it, the first request frees every result of a batch', (start) => start(), [0, true, true, true]],
+    ["with it, each request gets its own result from the manual's batcher", ca.unscoped, [0, 1, 2, 3]],
+  ])('%s', async (_, wrap, expected) => {
+    const waiting = [];
+    const copyOf = ({ input }) => {
+      const output = ca.alloc(1);
+      output.copyFrom(input);
+      return output;
+    };
+    const runBatch = () => {
+      const batch = waiting.splice(0);
+      const outputs = ca.scope(() => batch.map(copyOf));
+      for (const [index, { resolve }] of batch.entries()) resolve(outputs[index]);
+    };
+    const handle = async (id) => {
+      const input = ca.alloc(1);
+      input.fill(id);
+      if (waiting.length === 0) wrap(() => setTimeout(runBatch, 1));
+      const output = await new Promise((resolve) => waiting.push({ input, resolve }));
+      if (id > 0) await turn();
+      if (output.freed) return true;
+      const [byte] = output.read();
+      output.free();
+      return byte;
+    };
+    expect(await Promise.all([0, 1, 2, 3].map((id) => ca.scope(() => handle(id))))).toEqual(expected);
+    expect(heldBytes()).toBe(0);
+  });
+});
+
 test("500 rounds of varying size each end at 0, and the process's own memory stays flat", () => {
   const { worst, heapGrowth, residentGrowth } = inProcess(async () => {
     fresh({ capacity: 8 * GiB });
