@@ -27,7 +27,7 @@ const dropped = perThread('dropped allocators', () => new FinalizationRegistry<P
 
 function close(pool: Pool, explicit: boolean): void {
   if (!openPools.delete(pool)) return;
-  if (explicit && !pool.forgotten) revokeAll(pool);
+  if (explicit && !pool.forgotten) revokeAll(pool, 'close');
   pool.forget(explicit);
 }
 
@@ -168,7 +168,7 @@ export class Allocator {
 
   /** Frees this thread's buffers from this pool, and returns how many. */
   freeAll(): number {
-    return revokeAll(this.#configured.pool);
+    return revokeAll(this.#configured.pool, 'freeAll');
   }
 
   /** As the top-level `snapshot()`, for this pool. */

@@ -129,7 +129,7 @@ export function liveBuffers(): BufferInfo[] {
 
 /** Frees this thread's buffers in the default and pinned pools, and returns how many. */
 export function freeAll(): number {
-  return revokeAll('shared');
+  return revokeAll('shared', 'freeAll');
 }
 
 /** Takes over a buffer from `transfer()`, once, in any thread. */
@@ -147,7 +147,7 @@ export function claim(token: TransferToken): DeviceBuffer {
  */
 export function shutdown(): number {
   finishStreamWaits();
-  revokeAll('all');
+  revokeAll('all', 'shutdown');
   closeAllStreams();
   closeAllAllocators();
   return shutDownSharedPools();

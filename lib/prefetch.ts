@@ -46,7 +46,7 @@ function partsOf(batch: unknown): [string, HostData][] {
 }
 
 function freeUnlessKept(buffers: DeviceBuffer[]): void {
-  for (const buffer of buffers) if (needsFreeing(buffer)) freeBuffer(buffer);
+  for (const buffer of buffers) if (needsFreeing(buffer)) freeBuffer(buffer, 'prefetch');
 }
 
 /** Wakes whichever of the producer and the consumer is waiting for the other. */

@@ -15,7 +15,7 @@ function end(ending: Scope, result: unknown): Pool[] {
   const spared = held.length > 0 ? reachableFrom(result) : undefined;
   for (const buffer of held) {
     if (spared?.has(buffer)) parent?.add(buffer);
-    else if (isLive(buffer as PooledBuffer)) freeBuffer(buffer);
+    else if (isLive(buffer as PooledBuffer)) freeBuffer(buffer, 'scope');
   }
   if (!parent || parent.ended) markRecording();
   return pools;

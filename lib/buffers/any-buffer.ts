@@ -4,7 +4,7 @@
 import { native } from '../binding/native.js';
 import { wrongType } from '../common/errors.js';
 import { notesBySlot } from '../lifetime/notes.js';
-import { kept, type Tracker } from '../lifetime/tracker.js';
+import { type FreeCause, kept, type Tracker } from '../lifetime/tracker.js';
 import { listBuffers, type Selection } from '../pools/live-buffers.js';
 import { type DeviceBuffer, freeDevice, isDeviceBuffer, isDeviceLive, untrackedRevokers } from './device-buffer.js';
 import { freePinned, isPinnedBuffer, isPinnedLive, type PinnedBuffer } from './pinned-buffer.js';
@@ -22,20 +22,20 @@ export function needsFreeing(buffer: object): boolean {
   return isLive(buffer as PooledBuffer) && !kept.has(buffer);
 }
 
-export function freeBuffer(buffer: unknown): void {
-  if (isDeviceBuffer(buffer)) freeDevice(buffer);
-  else if (isPinnedBuffer(buffer)) freePinned(buffer);
+export function freeBuffer(buffer: unknown, cause: FreeCause = 'free'): void {
+  if (isDeviceBuffer(buffer)) freeDevice(buffer, cause);
+  else if (isPinnedBuffer(buffer)) freePinned(buffer, cause);
   else throw wrongType('buffer', 'a buffer from this allocator package', buffer);
 }
 
 /** Frees buffers without their objects, which from then on say that they are freed. Returns how many. */
-export function revokeAll(which: Selection): number {
+export function revokeAll(which: Selection, cause: FreeCause): number {
   const revokers = [...untrackedRevokers];
   let count = 0;
   for (const { slot } of listBuffers(which)) {
     const watched = native.trackerAt(slot);
     if (!watched) native.revoke(slot);
-    else if (!revokers.some((revoke) => revoke(watched))) (watched as Tracker).revoke();
+    else if (!revokers.some((revoke) => revoke(watched, cause))) (watched as Tracker).revoke(cause);
     notesBySlot.delete(slot);
     count++;
   }

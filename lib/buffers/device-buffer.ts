@@ -10,6 +10,7 @@ import { notesBySlot } from '../lifetime/notes.js';
 import {
   bufferFreed,
   checkTracker,
+  type FreeCause,
   freeSlot,
   kept,
   REVOKED,
@@ -27,8 +28,8 @@ export interface CopyRange {
   byteLength?: number;
 }
 
-/** A buffer's tracker. It is a bare slot if the collector watches the buffer itself, and null once that is freed. */
-type Link = Tracker | number | null;
+/** A buffer's tracker. It is a bare slot if the collector watches the buffer itself, and the cause once it is freed. */
+type Link = Tracker | number | FreeCause;
 
 let linkOf: (buffer: DeviceBuffer) => Link;
 let setLink: (buffer: DeviceBuffer, link: Link) => void;
@@ -39,7 +40,12 @@ let originOf: (buffer: DeviceBuffer) => Origin;
 export let isDeviceBuffer: (value: unknown) => value is DeviceBuffer;
 
 function slotOrRevoked(link: Link): number {
-  return typeof link === 'number' ? link : (link?.slot ?? REVOKED);
+  if (typeof link === 'object') return link.slot;
+  return typeof link === 'number' ? link : REVOKED;
+}
+
+function causeOf(ended: Link): FreeCause {
+  return typeof ended === 'string' ? ended : (ended as Tracker).cause;
 }
 
 /** @internal */
@@ -51,27 +57,27 @@ export function isDeviceLive(buffer: DeviceBuffer): boolean {
 export function slotOf(buffer: unknown, name = 'this'): number {
   if (!isDeviceBuffer(buffer)) throw wrongType(name, 'a DeviceBuffer from this allocator package', buffer);
   const slot = slotOrRevoked(linkOf(buffer));
-  if (slot === REVOKED) throw bufferFreed();
+  if (slot === REVOKED) throw bufferFreed(causeOf(linkOf(buffer)));
   return slot;
 }
 
 /** Cuts a live buffer off from its slot. */
-function disown(buffer: DeviceBuffer): void {
+function disown(buffer: DeviceBuffer, cause: FreeCause): void {
   const link = linkOf(buffer);
-  setLink(buffer, null);
+  setLink(buffer, cause);
   if (typeof link === 'number') native.revoke(link);
-  else if (link) recycleTracker(link);
+  else if (typeof link === 'object') recycleTracker(link);
 }
 
 /**
  * @internal For each copy of the package that has buffers without trackers, a function that revokes one of those and
  * returns true. Only the copy that made a buffer can reach its private fields.
  */
-export const untrackedRevokers = perThread('untracked revokers', () => new Set<(watched: unknown) => boolean>());
+export const untrackedRevokers = perThread('untracked revokers', () => new Set<typeof revokeIfOurs>());
 
-function revokeIfOurs(watched: unknown): boolean {
+function revokeIfOurs(watched: unknown, cause: FreeCause = 'free'): boolean {
   if (!isDeviceBuffer(watched)) return false;
-  disown(watched);
+  disown(watched, cause);
   return true;
 }
 
@@ -84,17 +90,17 @@ export function watchDirectly(buffer: DeviceBuffer): void {
 }
 
 /** @internal */
-export function freeDevice(buffer: DeviceBuffer): void {
+export function freeDevice(buffer: DeviceBuffer, cause: FreeCause = 'free'): void {
   freeSlot(slotOf(buffer));
-  disown(buffer);
+  disown(buffer, cause);
 }
 
 /** @internal The common case of `freeDevice`, kept short for V8 to inline. Returns false if it did not apply. */
 export function freeTracked(value: unknown): boolean {
   const link = isDeviceBuffer(value) && linkOf(value);
-  if (typeof link !== 'object' || link === null || link.slot === REVOKED) return false;
+  if (typeof link !== 'object' || link.slot === REVOKED) return false;
   freeSlot(link.slot);
-  setLink(value as DeviceBuffer, null);
+  setLink(value as DeviceBuffer, 'free');
   recycleTracker(link);
   return true;
 }
@@ -242,7 +248,7 @@ export class DeviceBuffer {
     const transferId = native.transfer(slot);
     const label = notesBySlot.get(slot)?.label;
     notesBySlot.delete(slot);
-    disown(this);
+    disown(this, 'transfer');
     return label === undefined ? { transferId } : { transferId, label };
   }
 

@@ -5,7 +5,15 @@ import type { Origin } from '../binding/native.js';
 import { outOfRange } from '../common/errors.js';
 import type { Backend } from '../common/types.js';
 import { exposeAddress } from '../lifetime/address-guard.js';
-import { bufferFreed, checkTracker, freeSlot, kept, type PinnedTracker, REVOKED } from '../lifetime/tracker.js';
+import {
+  bufferFreed,
+  checkTracker,
+  type FreeCause,
+  freeSlot,
+  kept,
+  type PinnedTracker,
+  REVOKED,
+} from '../lifetime/tracker.js';
 
 /** Links an ArrayBuffer to its buffer, so that any view of the memory keeps it alive. */
 const OWNER = Symbol('owner');
@@ -28,17 +36,17 @@ export function isPinnedLive(buffer: PinnedBuffer): boolean {
 
 /** @internal */
 export function pinnedSlotOf(buffer: PinnedBuffer): number {
-  if (!isPinnedLive(buffer)) throw bufferFreed();
+  if (!isPinnedLive(buffer)) throw bufferFreed(trackerOf(buffer).cause);
   return trackerOf(buffer).slot;
 }
 
 /** @internal A pinned buffer's tracker stays tied to the detached view, and so is never reused. */
-export function freePinned(buffer: PinnedBuffer): void {
+export function freePinned(buffer: PinnedBuffer, cause: FreeCause = 'free'): void {
   const slot = pinnedSlotOf(buffer);
   const tracker = trackerOf(buffer);
   tracker.closeView();
   freeSlot(slot);
-  tracker.revoke();
+  tracker.revoke(cause);
 }
 
 /** @internal The pinned buffer that a view looks into, if any. */

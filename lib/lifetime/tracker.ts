@@ -13,13 +13,29 @@ export const REVOKED = -1;
 const MOST_SPARE_TRACKERS = 16384;
 const FEWEST_TRACKERS_TO_SWEEP = 4096;
 
+const FREED_BY = {
+  free: 'was freed by free() or `using`',
+  scope: 'was freed by the scope that it was allocated in. To hold on to it, return it or call keep()',
+  transfer: 'was given up by transfer()',
+  prefetch: 'was freed by prefetch(), when the loop moved on. To hold on to a batch, call keep()',
+  freeAll: 'was freed by freeAll()',
+  close: "was freed by its allocator's close()",
+  shutdown: 'was freed by shutdown()',
+};
+
+/** What ended a buffer, for the error that its next use throws. */
+export type FreeCause = keyof typeof FREED_BY;
+
 export class Tracker {
   /** Where the addon keeps the buffer's block, and a weak reference to this object. */
   slot: number = native.watch(this);
+  /** Meaningful once the slot is `REVOKED`. */
+  cause: FreeCause = 'free';
 
   /** Frees the buffer, if there is one, and gives up the slot. */
-  revoke(): void {
+  revoke(cause: FreeCause = 'free'): void {
     native.revoke(this.slot);
+    this.cause = cause;
     this.slot = REVOKED;
   }
 }
@@ -57,9 +73,9 @@ export class PinnedTracker extends Tracker {
     this.view = undefined;
   }
 
-  override revoke(): void {
+  override revoke(cause?: FreeCause): void {
     this.closeView();
-    super.revoke();
+    super.revoke(cause);
   }
 }
 
@@ -72,8 +88,8 @@ export function checkTracker(tracker: unknown): void {
     throw new TypeError('Buffers come from alloc() and allocPinned(), not from their constructors');
 }
 
-export function bufferFreed(): Error {
-  return codedError('ERR_BUFFER_FREED', 'The buffer has been freed or transferred');
+export function bufferFreed(cause: FreeCause): Error {
+  return codedError('ERR_BUFFER_FREED', `The buffer ${FREED_BY[cause]}`);
 }
 
 const spare: Tracker[] = [];
