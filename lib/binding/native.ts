@@ -90,6 +90,16 @@ interface Native {
     stream: number | undefined,
     label: string,
   ): 'ok' | 'short' | 'closed';
+  allocateResizable(
+    slot: number,
+    pool: number,
+    bytes: number,
+    maxBytes: number,
+    stream: number | undefined,
+    label: string,
+  ): 'ok' | 'short' | 'closed';
+  resize(slot: number, bytes: number): 'ok' | 'short' | 'closed';
+  maxByteLength(slot: number): number;
   exposeAddress(slot: number): number;
   write(slot: number, offset: number, source: Uint8Array): void;
   read(slot: number, offset: number, target: Uint8Array): void;

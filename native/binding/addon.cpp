@@ -26,6 +26,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object target) {
   exportPools(exports);
   exportBuffers(exports);
   exportTrackers(exports);
+  exportResizing(exports);
   exportStreams(exports);
   exportWaits(exports);
   exportObserving(exports);

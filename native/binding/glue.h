@@ -69,6 +69,7 @@ class Exports {
 void exportPools(Exports& exports);
 void exportBuffers(Exports& exports);
 void exportTrackers(Exports& exports);
+void exportResizing(Exports& exports);
 void exportStreams(Exports& exports);
 void exportWaits(Exports& exports);
 void exportObserving(Exports& exports);

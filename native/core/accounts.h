@@ -12,6 +12,7 @@ enum class FreeCause : std::uint8_t {
   Explicit,   // the user named this buffer, and so vouches that its streams are alive
   Swept,      // with everything else, as at a worker's exit
   Collected,  // found unreachable
+  Shrunk,     // the end of a resizable buffer, which was counted as a block of its own for a moment
 };
 
 struct Accounts {
@@ -40,9 +41,17 @@ struct Accounts {
     count.peakAllocatedBytes = std::max(count.peakAllocatedBytes, count.allocatedBytes += block.size);
   }
   void freed(const Block& block, FreeCause cause) noexcept {
-    (cause == FreeCause::Collected ? count.collected : count.frees)++;
+    if (cause == FreeCause::Shrunk) {
+      count.allocs--;
+    } else {
+      (cause == FreeCause::Collected ? count.collected : count.frees)++;
+    }
     requestedBytes -= block.requested();
     count.allocatedBytes -= block.size;
+  }
+  void resized(Bytes oldRequest, Bytes oldSize, const Block& block) noexcept {
+    peakRequestedBytes = std::max(peakRequestedBytes, requestedBytes += block.requested() - oldRequest);
+    count.peakAllocatedBytes = std::max(count.peakAllocatedBytes, count.allocatedBytes += block.size - oldSize);
   }
   void reserved(Bytes size) noexcept {
     addAbsent(size);

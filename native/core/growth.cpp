@@ -3,6 +3,7 @@
 
 #include "core/eviction.h"
 #include "core/headroom.h"
+#include "core/resizing.h"
 
 namespace cuda_allocator {
 
@@ -31,7 +32,8 @@ void Growth::begin() {
     const auto state = state_.lock();
     Bytes& demand = state->history.demand;
     demand = std::max(demand, state->accounts.count.allocatedBytes + request_.size());
-    inRange_ = state->virtualMemory && request_.sizeClass <= SizeClass::Large;
+    inRange_ =
+        request_.sizeClass == SizeClass::Resizable || (state->virtualMemory && request_.sizeClass <= SizeClass::Large);
     page_ = state->page;
     keepsHeadroom_ = state->settings.headroom > 0;
     asksDriver_ = keepsHeadroom_ || (!state->traits.lazy && effort_ != Effort::Regardless);
@@ -73,12 +75,17 @@ Block* Growth::growRangeOrFallBack() {
       const auto state = state_.lock();
       const bool shortOfMemory = error.outOfMemory() && state->virtualMemoryProven;
       if (error.fatal() || shortOfMemory || state->settings.virtualMemory == VirtualMemory::Required) throw;
+      // A resizable block that asks for too many addresses says nothing about the platform.
+      const bool resizable = request_.sizeClass == SizeClass::Resizable;
+      if (resizable && (state->virtualMemoryProven || request_.resizing.maxBytes > state->accounts.count.limitBytes))
+        throw;
     }
     if (error.outOfMemory()) request_.memory.freeBytes();  // throws if it was the context that found no room
     const auto state = state_.lock();
     state->fallbackReason = error.what();
     state->virtualMemory = inRange_ = false;
     state->applySettings();
+    request_.bytes = std::max(request_.bytes, request_.resizing.maxBytes);
     request_.sizeClass = policy::classify(request_.bytes, state->thresholds);
     evictEmptyRanges(*state);
   }
@@ -97,7 +104,12 @@ void Growth::finishReleases(Bytes bytes) {
 // Makes the front of a claimed block live, and caches the rest. Needs one spare node.
 Block* Growth::finish(PoolState& state, Block* block) noexcept {
   Block* rest = request_.sizeClass <= SizeClass::Large ? state.layout.splitOff(block, request_.size()) : nullptr;
-  state.makeLive(request_.lane, block, request_.bytes);
+  if (Block* extended = request_.resizing.extends) {
+    extendOverNext(state, *extended, request_.resizing.newLength);
+    block = extended;
+  } else {
+    state.makeLive(request_.lane, block, request_.bytes);
+  }
   if (!rest) return block;
   const Bytes size = rest->size;
   trimAfter(state, state.layout.makeFree(request_.lane, rest), size);

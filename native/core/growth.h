@@ -9,11 +9,19 @@
 
 namespace cuda_allocator {
 
+// What a request for a resizable block adds to an ordinary one.
+struct Resizing {
+  Bytes maxBytes = 0;        // for a new block
+  Block* extends = nullptr;  // or the live block that the requested bytes are to be added to
+  Bytes newLength = 0;       // of that block
+};
+
 struct Request {
   Lane& lane;
   Memory& memory;
   SizeClass sizeClass;
   Bytes bytes;
+  Resizing resizing;
 
   Bytes size() const { return roundUp(bytes, kAlignment); }
 };
@@ -36,6 +44,8 @@ class Growth {
   Block* advance();
 
   // These describe the latest null.
+  // Addresses that the block is to grow into are in another lane, or pending.
+  bool obstructed() const { return request_.resizing.extends && inRange_ && !span_.first && !refused_; }
   bool refused() const { return refused_; }  // by the driver, and not for want of room
   Bytes roomLacking(const PoolState& state) const { return minusOrZero(nextPiece_, state.accounts.room(deviceRoom_)); }
   // What must still be evicted, beyond what is already leaving, for the next piece to fit.
@@ -55,6 +65,7 @@ class Growth {
   void planSegment();
   void releaseOtherClasses();
   void finishReleases(Bytes bytes);
+  policy::Span findSpan(const PoolState& state) const;
   void claimSpan();
   void addRange(Bytes size);
   bool planPiece(PoolState& state, Piece& piece);

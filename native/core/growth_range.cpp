@@ -18,6 +18,7 @@ struct Growth::Piece {
 Block* Growth::growRange() {
   if (!span_.first) {
     claimSpan();
+    if (!span_.first) return nullptr;
     releaseOtherClasses();
   }
   while (missing_ > 0) {
@@ -30,8 +31,15 @@ Block* Growth::growRange() {
   state->layout.nodes.ensure(1);
   Block* block = std::exchange(span_.first, nullptr);
   while (block->end() < span_.end) state->layout.absorbNext(block);
-  state->accounts.count.cacheMisses += span_.unmapped > 0 ? 1 : 0;
+  state->accounts.count.cacheMisses += span_.unmapped > 0 && !request_.resizing.extends ? 1 : 0;
   return finish(*state, block);
+}
+
+policy::Span Growth::findSpan(const PoolState& state) const {
+  const auto& [lane, memory, sizeClass, bytes, resizing] = request_;
+  if (sizeClass != SizeClass::Resizable) return policy::findSpan(state.layout, lane, sizeClass, request_.size(), page_);
+  if (resizing.extends) return policy::findSpanAfter(*resizing.extends, lane, request_.size(), page_);
+  return policy::findVacantRange(state.layout, state.ranges, lane, request_.size(), resizing.maxBytes, page_);
 }
 
 void Growth::claimSpan() {
@@ -45,11 +53,13 @@ void Growth::claimSpan() {
     const auto state = state_.lock();
     Layout& layout = state->layout;
     layout.nodes.ensure(2);
-    span_ = policy::findSpan(layout, request_.lane, request_.sizeClass, request_.size(), page_);
+    span_ = findSpan(*state);
     if (span_.first) {
       span_.first = layout.claim(span_.first, span_.begin, std::min(span_.end, span_.first->end()));
       for (Block* block = span_.first; block->end() < span_.end;)
         block = layout.claim(block->after, block->end(), std::min(span_.end, block->after->end()));
+    } else if (request_.sizeClass == SizeClass::Resizable) {
+      rangeSize = roundUp(request_.resizing.maxBytes, page_);
     } else {
       rangeSize = policy::rangeSize(request_.size(), state->accounts.count.reservedBytes,
                                     state->accounts.count.limitBytes, page_);

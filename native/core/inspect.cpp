@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "core/other_streams.h"
+
 namespace cuda_allocator {
 namespace {
 
@@ -147,7 +149,7 @@ std::vector<BlockView> listBlocks(Guarded<PoolState>& guarded) {
       const BlockState shown = block.state == BlockState::Claimed ? BlockState::Free : block.state;
       views.push_back({block.address, block.size, shown == BlockState::Live ? block.requested() : 0, shown,
                        block.sizeClass, !block.before || isHole(*block.before), state->ranges.contains(block.address),
-                       kDefaultStream});
+                       kDefaultStream, shown == BlockState::Live && block.uses ? block.uses->maxBytes : 0});
       streams.push_back(shown == BlockState::Pending ? nullptr : state->layout.lanes[block.lane].stream);
     });
   }

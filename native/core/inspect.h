@@ -14,6 +14,7 @@ struct BlockView {
   bool startsSegment;  // or a mapped stretch of a range
   bool inRange;
   StreamHandle stream;
+  Bytes maxBytes;  // of a live block that is resizable, or else 0
 };
 
 // Every block with memory behind it, by address.

@@ -4,6 +4,7 @@
 
 #include "core/eviction.h"
 #include "core/policy/miss_order.h"
+#include "core/resizing.h"
 #include "core/support/errors.h"
 
 namespace cuda_allocator {
@@ -17,20 +18,23 @@ std::atomic<unsigned> missesRunning = 0;
 
 }  // namespace
 
-Request Miss::begin(PoolState& state, Bytes bytes, const std::shared_ptr<Stream>& stream) {
+Request Miss::begin(PoolState& state, Bytes bytes, const std::shared_ptr<Stream>& stream, const Resizing& resizing) {
+  const bool resizable = resizing.extends || (resizing.maxBytes > 0 && state.virtualMemory);
+  if (!resizable) bytes = std::max(bytes, resizing.maxBytes);
   const Counters& count = state.accounts.count;
   if (state.closed) throw PoolClosed();
   if (state.refusing) throw asleepError();
   if (bytes > minusOrZero(count.limitBytes, count.allocatedBytes)) throw OutOfMemory();
-  Lane& lane = state.layout.lanes.findOrAdd(stream);
+  Lane& lane = resizing.extends ? state.layout.lanes[resizing.extends->lane] : state.layout.lanes.findOrAdd(stream);
   lane.misses++;
   state.misses++;
-  return {lane, *state.memory, policy::classify(bytes, state.thresholds), bytes};
+  return {lane, *state.memory, resizable ? SizeClass::Resizable : policy::classify(bytes, state.thresholds), bytes,
+          resizing};
 }
 
 Miss::Miss(Guarded<PoolState>& state, Releaser& releaser, PoolOwner& owner, Bytes bytes,
-           const std::shared_ptr<Stream>& stream)
-    : state_(state), releaser_(releaser), owner_(owner), request_(begin(*state.lock(), bytes, stream)) {
+           const std::shared_ptr<Stream>& stream, const Resizing& resizing)
+    : state_(state), releaser_(releaser), owner_(owner), request_(begin(*state.lock(), bytes, stream, resizing)) {
   const std::uint64_t begun = ++missesBegun;
   if (++missesRunning == 1) aloneSince_ = begun;
 }
@@ -58,6 +62,12 @@ Miss::Outcome Miss::advance() {
   while (step_ < policy::kMissOrder.size() || worthStartingOver()) {
     if (state_.lock()->presence == Presence::Interrupted) throw interruptedError();
     Outcome outcome = runStep();
+    if (std::exchange(obstructed_, false)) {
+      step_ = 0;
+      waited_ = false;
+      if (std::vector<Fence> fences = clearObstacles(); !fences.empty()) return {nullptr, std::move(fences)};
+      continue;
+    }
     waited_ = !outcome.fences.empty();
     if (outcome.block || waited_) return outcome;
     step_++;
@@ -117,6 +127,7 @@ bool Miss::worthStartingOver() {
 Block* Miss::takeAvailable(unsigned probes) {
   const auto state = state_.lock();
   state->layout.moveCleanTo(request_.lane);
+  if (request_.sizeClass == SizeClass::Resizable) return nullptr;  // no block but the right one will do
   return state->takeCached(request_.lane, request_.sizeClass, request_.bytes, probes);
 }
 
@@ -188,7 +199,8 @@ Block* Miss::useIdleStreams() {
       const auto state = state_.lock();
       Lane* other = state->layout.lanes.find(id == kDefaultLane ? nullptr : fence.stream.get());
       if (!other) continue;
-      if (Block* fit = policy::findFit(*other, request_.sizeClass, request_.size(), FreeIndex::kQuickProbes)) {
+      Block* fit = policy::findFit(*other, request_.sizeClass, request_.size(), FreeIndex::kQuickProbes);
+      if (fit && request_.sizeClass != SizeClass::Resizable) {
         offer(*state, *other, fit, request_.size());
       } else {
         offerAll(*state, *other, request_.sizeClass);
@@ -236,7 +248,22 @@ Block* Miss::grow() {
   return nullptr;
 }
 
+// Returns the work that must finish before a block can grow. What is left is then other threads', and soon over.
+std::vector<Fence> Miss::clearObstacles() {
+  constexpr unsigned kMostTries = 20000;
+  if (obstructions_++ >= kMostTries) throw OutOfMemory();
+  const Block& block = *request_.resizing.extends;
+  freeAddressesAfter(*state_.lock(), block, request_.size());
+  releaser_.runAll();
+  std::vector<Fence> fences = fencesAfter(*state_.lock(), block, request_.size());
+  if (!std::ranges::all_of(fences, [](const Fence& fence) { return fence.stream->canWaitFor(fence.ticket); }))
+    throw OutOfMemory();
+  if (fences.empty() && obstructions_ > 1) std::this_thread::sleep_for(std::chrono::microseconds(20));
+  return fences;
+}
+
 void Miss::endGrowth() {
+  obstructed_ = growth_->obstructed();
   deviceShortfall_ = growth_->deviceShortfall(*state_.lock());
   growth_.reset();
 }
@@ -247,7 +274,7 @@ Miss::Outcome Miss::growMakingRoom(Growth::Effort effort) {
   for (bool waited = waited_;; waited = false) {
     if (!waited) {
       if (Block* block = growth_->advance()) return {block};
-      if (growth_->refused()) break;
+      if (growth_->refused() || growth_->obstructed()) break;
       const auto state = state_.lock();
       evictFromLane(*state, request_.lane, growth_->toEvict(*state));
     }

@@ -16,7 +16,7 @@ class Miss {
 
   // Throws PoolClosed, or OutOfMemory if the request is over the limit whatever is given back.
   Miss(Guarded<PoolState>& state, Releaser& releaser, PoolOwner& owner, Bytes bytes,
-       const std::shared_ptr<Stream>& stream);
+       const std::shared_ptr<Stream>& stream, const Resizing& resizing = {});
   ~Miss();
   Miss(const Miss&) = delete;
   Miss& operator=(const Miss&) = delete;
@@ -24,7 +24,7 @@ class Miss {
   Outcome advance();
 
  private:
-  static Request begin(PoolState& state, Bytes bytes, const std::shared_ptr<Stream>& stream);
+  static Request begin(PoolState& state, Bytes bytes, const std::shared_ptr<Stream>& stream, const Resizing& resizing);
 
   // Each of these is a step. One that returns fences is run again afterwards, with `waited_` set.
   Outcome runStep();
@@ -40,6 +40,7 @@ class Miss {
   Block* takeAvailable(unsigned probes);
   bool adoptBehind(const std::vector<Fence>& fences, std::size_t entries);
   void finishRestart();
+  std::vector<Fence> clearObstacles();
   void endGrowth();
   bool worthStartingOver();
 
@@ -50,6 +51,8 @@ class Miss {
   std::optional<Growth> growth_;
   std::size_t step_ = 0;
   bool waited_ = false;
+  bool obstructed_ = false;  // as Growth::obstructed()
+  unsigned obstructions_ = 0;
   Bytes deviceShortfall_ = 0;  // when growth last failed
   unsigned triesOfOtherPools_ = 0;
   unsigned restarts_ = 0;

@@ -89,7 +89,7 @@ void freeBehindFences(Guarded<PoolState>& guarded, Block* block, FreeCause cause
     }
   }
   for (const Fence& fence : toMark) {
-    if (cause == FreeCause::Explicit || !fence.stream->foreign()) fence.stream->mark();
+    if (cause == FreeCause::Explicit || cause == FreeCause::Shrunk || !fence.stream->foreign()) fence.stream->mark();
   }
 }
 

@@ -8,7 +8,12 @@ namespace cuda_allocator {
 struct OtherUses {
   std::vector<Fence> fences;          // a ticket of 0 stands for all that is queued by the time the block is freed
   std::shared_ptr<Stream> orderedOn;  // if not the stream that it was allocated on
+  Bytes maxBytes = 0;                 // of a resizable block
 };
+
+inline Bytes maxBytesOf(const Block& block) {
+  return std::max(block.requested(), block.uses ? block.uses->maxBytes : 0);
+}
 
 // Whether a freed block can go straight back into its lane.
 inline bool reusableAtOnce(const Block& block, const Lane& lane) {

@@ -31,14 +31,14 @@ Block* Pool::allocate(Bytes bytes, const std::shared_ptr<Stream>& stream) {
   return hit ? hit : serveMiss(bytes, named ? stream : nullptr);
 }
 
-Block* Pool::serveMiss(Bytes bytes, const std::shared_ptr<Stream>& named) {
+Block* Pool::serveMiss(Bytes bytes, const std::shared_ptr<Stream>& named, const Resizing& resizing) {
   const auto afterMiss = [&](Pool* /*pool*/) noexcept {
     wakeIfNeeded();
     maintenance_.watch();
   };
   const std::unique_ptr<Pool, decltype(afterMiss)> howeverItEnds(this, afterMiss);
   ensureAwake();
-  Miss miss(state_, releaser_, owner_, bytes, named);
+  Miss miss(state_, releaser_, owner_, bytes, named, resizing);
   for (;;) {
     const Miss::Outcome outcome = miss.advance();
     if (outcome.block) return outcome.block;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/compaction.h"
+#include "core/growth.h"
 #include "core/inspect.h"
 #include "core/maintenance.h"
 #include "core/other_streams.h"
@@ -28,6 +29,11 @@ class Pool final : private Maintenance::Chores {
   }
   // Throws OutOfMemory, PoolClosed, WrongState or BackendError, and then has lost nothing but cache.
   Block* allocate(Bytes bytes, const std::shared_ptr<Stream>& stream);
+
+  // A block that resize() can grow to `maxBytes` at the same address. Without virtual memory it takes them all at once.
+  Block* allocateResizable(Bytes bytes, Bytes maxBytes, const std::shared_ptr<Stream>& stream);
+  // Throws as allocate() does, or std::out_of_range, and then the block is as it was. Shrinking waits for no stream.
+  void resize(Block* block, Bytes length);
 
   // Never waits for the GPU. Throws only std::bad_alloc, and then leaves the block live.
   CUDA_ALLOCATOR_INLINE void free(Block* block, FreeCause cause) {
@@ -114,7 +120,7 @@ class Pool final : private Maintenance::Chores {
   std::vector<BlockView> blocks() { return listBlocks(state_); }
 
  private:
-  Block* serveMiss(Bytes bytes, const std::shared_ptr<Stream>& named);
+  Block* serveMiss(Bytes bytes, const std::shared_ptr<Stream>& named, const Resizing& resizing = {});
   void applySettings(const Settings& settings);
   // Returns whether there is now work for the background.
   static bool trimAfterFree(PoolState& state, Block* merged, Bytes freed) noexcept;

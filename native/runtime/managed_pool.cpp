@@ -54,6 +54,18 @@ std::vector<PoolPtr> ManagedPool::othersOnDevice() const {
   return pools;
 }
 
+Block* ManagedPool::allocateResizable(Bytes bytes, Bytes maxBytes, const std::shared_ptr<Stream>& stream,
+                                      std::string_view label) {
+  Block* block = pool_.allocateResizable(bytes, maxBytes, stream);
+  if (recorded()) Recorder::instance().allocated(block->address, {bytes, ordinal, stream.get(), label, maxBytes});
+  return block;
+}
+
+void ManagedPool::resize(Block* block, Bytes length) {
+  pool_.resize(block, length);
+  if (recorded()) Recorder::instance().resized(block->address, length, ordinal);
+}
+
 void ManagedPool::reportFailure(Bytes bytes, const Stream* stream, std::string_view label) {
   pool_.countOutOfMemory();
   if (recorded()) Recorder::instance().failed({bytes, ordinal, stream, label});
@@ -73,7 +85,7 @@ void ManagedPool::recordLiveBuffers() {
   if (!recorded()) return;
   for (const BlockView& block : blocks()) {
     if (block.state == BlockState::Live)
-      Recorder::instance().allocated(block.address, {block.requested, ordinal, nullptr, ""});
+      Recorder::instance().allocated(block.address, {block.requested, ordinal, nullptr, "", block.maxBytes});
   }
 }
 

@@ -29,6 +29,9 @@ class ManagedPool final : private PoolOwner {
       Recorder::instance().allocated(block->address, {bytes, ordinal, stream.get(), label});
     return block;
   }
+  Block* allocateResizable(Bytes bytes, Bytes maxBytes, const std::shared_ptr<Stream>& stream,
+                           std::string_view label = {});
+  void resize(Block* block, Bytes length);
   // For the caller that has run out of remedies.
   void reportFailure(Bytes bytes, const Stream* stream, std::string_view label);
   CUDA_ALLOCATOR_INLINE void free(Block* block, FreeCause cause = FreeCause::Explicit) {

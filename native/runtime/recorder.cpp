@@ -113,10 +113,24 @@ void Recorder::writeRequest(char op, const std::string& id, const Request& reque
   endRow(request.label);
 }
 
+void Recorder::writeSize(char op, std::uint64_t id, Bytes bytes, int device) {
+  unwritten_ += op + (',' + std::to_string(id)) + ',' + std::to_string(bytes) + ",," + std::to_string(device);
+  endRow("");
+}
+
 void Recorder::allocated(Address address, const Request& request) noexcept {
   row([&] {
-    if (request.bytes > 0 && buffers_.emplace(address, nextBuffer_).second)
-      writeRequest('a', std::to_string(nextBuffer_++), request);
+    if (request.bytes + request.maxBytes == 0 || !buffers_.emplace(address, nextBuffer_).second) return;
+    const std::uint64_t id = nextBuffer_++;
+    writeRequest('a', std::to_string(id), request);
+    if (request.maxBytes > 0) writeSize('e', id, request.maxBytes, request.device);
+  });
+}
+
+void Recorder::resized(Address address, Bytes bytes, int device) noexcept {
+  row([&] {
+    if (const auto buffer = buffers_.find(address); buffer != buffers_.end())
+      writeSize('r', buffer->second, bytes, device);
   });
 }
 

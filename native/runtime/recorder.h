@@ -16,6 +16,7 @@ class Recorder {
     int device;
     const Stream* stream;  // null for the default stream
     std::string_view label;
+    Bytes maxBytes = 0;  // of a resizable buffer
   };
 
   static Recorder& instance();
@@ -31,6 +32,7 @@ class Recorder {
   // None of these throws: a recording that cannot go on stops, and the program does not.
   void allocated(Address address, const Request& request) noexcept;
   void failed(const Request& request) noexcept;
+  void resized(Address address, Bytes bytes, int device) noexcept;
   void freed(Address address, int device) noexcept;
   void mark() noexcept;
 
@@ -39,6 +41,7 @@ class Recorder {
   template <class Write>
   void row(Write write) noexcept;
   void writeRequest(char op, const std::string& id, const Request& request);
+  void writeSize(char op, std::uint64_t id, Bytes bytes, int device);
   void endRow(std::string_view label);
   void flush();
   void close();

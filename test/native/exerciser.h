@@ -49,7 +49,8 @@ class Exerciser {
   // If it throws, this object is still in step with the pool.
   void step() {
     if (shared_ && choose_(3) == 0) return choose_(2) == 0 ? replaceSharedStream() : fillRepeatedlyOnSharedStream();
-    const std::uint64_t choice = choose_(100);
+    const std::uint64_t choice = choose_(112);
+    if (choice >= 100) return resizeOne();
     if (choice < 3) return actAsSession();
     if (choice < 40) return allocate();
     if (choice < 76) return freeOne();
@@ -104,11 +105,40 @@ class Exerciser {
     } catch (const OutOfMemory&) {
       return freeOne();
     }
+    writeStamp(held_.back());
+  }
+
+  void writeStamp(Held& held) {
     const std::uint64_t stamp = nextStamp_++;
-    forEachEnd(held_.back(), [&](const Buffer& buffer, Bytes offset) {
+    forEachEnd(held, [&](const Buffer& buffer, Bytes offset) {
       copies::write(buffer, offset, {reinterpret_cast<const std::uint8_t*>(&stamp), sizeof stamp});
     });
-    held_.back().stamp = stamp;
+    held.stamp = stamp;
+  }
+
+  // The stamp at the front must survive, and the one at the end is written anew.
+  void resizeOne() {
+    constexpr Bytes kMost = 48 * kMiB;
+    const auto resizable = [](const Held& held) { return maxBytesOf(*held.block) == kMost; };
+    const Bytes length = choose_(3) == 0 ? choose_(64) : choose_(kMost);
+    Held* held = nullptr;
+    held_.reserve(held_.size() + 1);
+    try {
+      if (std::ranges::none_of(held_, resizable) || choose_(8) == 0)
+        return held_.push_back({pool_->allocateResizable(length, kMost, streams_[choose_(streams_.size())]), 0});
+      held = &*std::ranges::find_if(held_, resizable);
+      const bool keepsStamp = held->stamp != 0 && std::min(held->block->requested(), length) >= 16;
+      const Address address = held->block->address;
+      pool_->resize(held->block, length);
+      const std::uint64_t stamp = std::exchange(held->stamp, 0);
+      expect(held->block->address == address && held->block->requested() == length, "a block to resize in place");
+      std::uint64_t found = stamp;
+      if (keepsStamp) copies::read({pool_, held->block}, 0, {reinterpret_cast<std::uint8_t*>(&found), sizeof found});
+      expect(found == stamp, "a resized buffer to keep its bytes");
+    } catch (const OutOfMemory&) {
+      return freeOne();
+    }
+    writeStamp(*held);
   }
 
   void freeOne() {

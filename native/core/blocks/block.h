@@ -16,13 +16,14 @@ inline constexpr Bytes kLargestSize = Bytes{1} << 47;
 // Blocks of different classes never share a segment or a range.
 enum class SizeClass : std::uint8_t {
   Small,
-  Medium,  // only under virtual memory
+  Medium,     // only under virtual memory
+  Resizable,  // at the start of a range of its own, into which it can grow
   Large,
   Whole,     // reached splitThreshold: a segment of its own, cached unsplit
   Recycled,  // reached recycleThreshold: a segment of its own, never cached
   Empty,     // no bytes and a null address
 };
-inline constexpr std::size_t kCachedClasses = 4;
+inline constexpr std::size_t kCachedClasses = 5;
 
 enum class BlockState : std::uint8_t {
   Spare,  // an unused node

@@ -77,6 +77,24 @@ Span findSpan(const Layout& layout, const Lane& lane, SizeClass sizeClass, Bytes
   return best;
 }
 
+Span findSpanAfter(const Block& live, const Lane& lane, Bytes size, Bytes page) {
+  return spanFrom(live.after, true, lane, size, page);
+}
+
+// A resizable block is always the first of its range, so a range that begins with a free block or a hole has none.
+Span findVacantRange(const Layout& layout, const Ranges& ranges, const Lane& lane, Bytes size, Bytes maxSize,
+                     Bytes page) {
+  for (const Lane* each : {&lane, &layout.lanes[kHoleLane]}) {
+    const FreeIndex& index = each->index(SizeClass::Resizable);
+    Block* block = index.largest();
+    for (unsigned seen = 0; block && seen < kCandidates; seen++, block = index.nextSmaller(block)) {
+      if (block->before || ranges.all().at(block->address) < maxSize) continue;
+      if (const Span span = spanFrom(block, true, lane, size, page); span.first) return span;
+    }
+  }
+  return {};
+}
+
 // A live block keeps at most the rest of the handles at its two ends: under 32 MiB for a medium one, and for a large
 // one under 128 MiB, which is at most four times its size.
 Bytes largestHandle(SizeClass sizeClass, Bytes page) {
@@ -89,13 +107,13 @@ Bytes largestHandle(SizeClass sizeClass, Bytes page) {
 Bytes largestNewHandle(SizeClass sizeClass, const Situation& situation) {
   const Bytes largest = largestHandle(sizeClass, situation.page);
   if (situation.history.demand <= situation.capacity() / 5 * 3) return largest;
-  const Bytes share = situation.capacity() / (sizeClass == SizeClass::Large ? 192 : 768);
+  const Bytes share = situation.capacity() / (sizeClass == SizeClass::Medium ? 768 : 192);
   return std::clamp(roundDown(share, situation.page), situation.page, largest);
 }
 
 // A handle fits its gap, unless that would make it tiny beside what the pool already holds.
 Bytes handleSize(SizeClass sizeClass, Bytes gap, Bytes hole, const Situation& situation) {
-  const Bytes least = std::min(situation.held / (sizeClass == SizeClass::Large ? 512 : 64), situation.maxCached);
+  const Bytes least = std::min(situation.held / (sizeClass == SizeClass::Medium ? 64 : 512), situation.maxCached);
   const Bytes most = std::min({largestNewHandle(sizeClass, situation), situation.room, hole});
   return std::max(situation.page, roundDown(std::min(std::max(gap, least), most), situation.page));
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/blocks/layout.h"
+#include "core/memory/ranges.h"
 #include "core/policy/situation.h"
 
 namespace cuda_allocator::policy {
@@ -24,6 +25,11 @@ struct Span {
 
 // The span that needs the fewest new bytes. `first` is null if the ranges are full.
 Span findSpan(const Layout& layout, const Lane& lane, SizeClass sizeClass, Bytes size, Bytes page);
+
+// For a resizable block: the `size` bytes after it, unless something is in the way; and a place for a new one.
+Span findSpanAfter(const Block& live, const Lane& lane, Bytes size, Bytes page);
+Span findVacantRange(const Layout& layout, const Ranges& ranges, const Lane& lane, Bytes size, Bytes maxSize,
+                     Bytes page);
 
 // No handle of a class is ever larger than the first of these. A new one is at most the second.
 Bytes largestHandle(SizeClass sizeClass, Bytes page);

@@ -73,7 +73,7 @@ IdleHandle findHandleToMove(const Backings& backings, const Lane& lane, const Ga
     }
   };
   lookIn(lane.index(gap.sizeClass));
-  for (const SizeClass other : {SizeClass::Large, SizeClass::Medium, SizeClass::Small}) {
+  for (const SizeClass other : {SizeClass::Resizable, SizeClass::Large, SizeClass::Medium, SizeClass::Small}) {
     if (other != gap.sizeClass && !best.within) lookIn(lane.index(other));
   }
   return best;

@@ -10,7 +10,8 @@ namespace cuda_allocator::policy {
 template <class Release>
 void forEachBlockToRelease(const Lane& lane, std::optional<SizeClass> except, Release release) {
   constexpr Bytes kSmallestBacking = kMiB;
-  for (const SizeClass sizeClass : {SizeClass::Whole, SizeClass::Large, SizeClass::Medium, SizeClass::Small}) {
+  for (const SizeClass sizeClass :
+       {SizeClass::Whole, SizeClass::Resizable, SizeClass::Large, SizeClass::Medium, SizeClass::Small}) {
     if (sizeClass == except) continue;
     const FreeIndex& index = lane.index(sizeClass);
     // Cutting a block leaves smaller ones, which the walk has still to reach, and touches no other.
