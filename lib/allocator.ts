@@ -3,7 +3,7 @@ import './common/dispose.js';
 import { perThread } from './binding/per-thread.js';
 import { waitForBackground } from './binding/waits.js';
 import { type AllocOptions, parseAllocOptions, toBytes } from './buffers/alloc-arguments.js';
-import { allocate, allocatePlain } from './buffers/allocate.js';
+import { allocatePlain, allocateWith } from './buffers/allocate.js';
 import { freeBuffer, revokeAll } from './buffers/any-buffer.js';
 import type { DeviceBuffer } from './buffers/device-buffer.js';
 import { outOfRange } from './common/errors.js';
@@ -65,9 +65,9 @@ export class Allocator {
 
   alloc(size: Size, options?: AllocOptions): DeviceBuffer {
     if (options === undefined) return allocatePlain(this.#configured, toBytes(size));
-    const { device, stream, label } = parseAllocOptions(options);
-    checkOwnDevice(this.#configured.pool, device);
-    return allocate(this.#configured, toBytes(size), stream, label);
+    const parsed = parseAllocOptions(options);
+    checkOwnDevice(this.#configured.pool, parsed.device);
+    return allocateWith(this.#configured, toBytes(size), parsed);
   }
 
   /** A buffer knows its pool, so this is the same as `buffer.free()`. */

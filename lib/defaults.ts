@@ -3,7 +3,7 @@
 import { closeAllAllocators } from './allocator.js';
 import { finishStreamWaits } from './binding/waits.js';
 import { type AllocOptions, parseAllocOptions, toBytes } from './buffers/alloc-arguments.js';
-import { allocate, allocatePinned, allocatePlain, claimTransferred } from './buffers/allocate.js';
+import { allocatePinned, allocatePlain, allocateWith, claimTransferred } from './buffers/allocate.js';
 import { freeBuffer, revokeAll } from './buffers/any-buffer.js';
 import { type DeviceBuffer, freeTracked } from './buffers/device-buffer.js';
 import type { PinnedBuffer } from './buffers/pinned-buffer.js';
@@ -30,10 +30,11 @@ import { closeAllStreams, deviceOf } from './streams/stream.js';
 const poolOn = (device: unknown): Pool => defaultPool(checkDevice(device)).pool;
 
 /**
- * Allocates device memory, which is not zeroed.
+ * Allocates device memory, which is zeroed only with `zero: true`.
  *
  * @example
  * using weights = alloc('256MiB', { label: 'weights' });
+ * using counts = alloc(4096, { zero: true });
  */
 export function alloc(size: Size, options?: AllocOptions): DeviceBuffer {
   const bytes = toBytes(size);
@@ -41,8 +42,9 @@ export function alloc(size: Size, options?: AllocOptions): DeviceBuffer {
 }
 
 function allocWith(bytes: number, options: unknown): DeviceBuffer {
-  const { device, stream, label } = parseAllocOptions(options);
-  return allocate(defaultPool(device ?? (stream ? deviceOf(stream) : 0)), bytes, stream, label);
+  const parsed = parseAllocOptions(options);
+  const { device, stream } = parsed;
+  return allocateWith(defaultPool(device ?? (stream ? deviceOf(stream) : 0)), bytes, parsed);
 }
 
 /** Allocates page-locked host memory, which is not zeroed. */

@@ -1,6 +1,7 @@
 // Scopes: whatever is allocated while a function runs, awaits included, is freed when it ends.
 
 import { freeBuffer, isLive, needsFreeing, type PooledBuffer } from './buffers/any-buffer.js';
+import { parentOf } from './buffers/device-buffer.js';
 import { checkBoolean, checkOptions, wrongType } from './common/errors.js';
 import { runOutsideScopes, Scope } from './lifetime/active-scopes.js';
 import { reachableFrom } from './lifetime/reachable.js';
@@ -13,6 +14,7 @@ function end(ending: Scope, result: unknown): Pool[] {
   const { held, pools, parent } = ending.end();
   for (const pool of pools) parent?.addPool(pool);
   const spared = held.length > 0 ? reachableFrom(result) : undefined;
+  for (const value of spared ?? []) spared?.add(parentOf(value) ?? value);
   for (const buffer of held) {
     if (spared?.has(buffer)) parent?.add(buffer);
     else if (isLive(buffer as PooledBuffer)) freeBuffer(buffer, 'scope');

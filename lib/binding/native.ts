@@ -67,6 +67,9 @@ export interface ModelPort {
 export interface RunInput extends Omit<ModelPort, 'dimNames'> {
   /** A buffer's slot, or bytes. */
   data: number | Uint8Array;
+  /** The tensor's part of the buffer. */
+  offset: number;
+  byteLength: number;
 }
 
 export interface RunOutput extends Omit<ModelPort, 'dimNames'> {
@@ -103,7 +106,7 @@ interface Native {
   exposeAddress(slot: number): number;
   write(slot: number, offset: number, source: Uint8Array): void;
   read(slot: number, offset: number, target: Uint8Array): void;
-  fill(slot: number, byte: number): void;
+  fill(slot: number, byte: number, offset: number, bytes: number): void;
   copy(slot: number, offset: number, sourceSlot: number, sourceOffset: number, bytes: number): void;
   recordStream(slot: number, stream: number): void;
   transfer(slot: number): number;

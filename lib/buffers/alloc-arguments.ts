@@ -1,6 +1,6 @@
 // Checks the arguments of `alloc`.
 
-import { checkDevice, checkOptions, wrongType } from '../common/errors.js';
+import { checkBoolean, checkDevice, checkOptions, wrongType } from '../common/errors.js';
 import { parseSize } from '../common/size.js';
 import { checkStream, type Stream } from '../streams/stream.js';
 
@@ -11,20 +11,23 @@ export interface AllocOptions {
   stream?: Stream;
   /** Shown by `liveBuffers()`, `summary()` and the out-of-memory error. */
   label?: string;
+  /** Fills the buffer with zeros, in order on its stream and without waiting. */
+  zero?: boolean;
 }
 
-const ALLOC_OPTIONS = ['device', 'stream', 'label'] as const;
+const ALLOC_OPTIONS = ['device', 'stream', 'label', 'zero'] as const;
 
 export function toBytes(size: unknown): number {
   return typeof size === 'number' && size > 0 && Number.isSafeInteger(size) ? size : parseSize(size, 'size');
 }
 
 export function parseAllocOptions(options: unknown): AllocOptions {
-  const { device, stream, label } = checkOptions(options, ALLOC_OPTIONS);
+  const { device, stream, label, zero } = checkOptions(options, ALLOC_OPTIONS);
   if (label !== undefined && typeof label !== 'string') throw wrongType('label', 'a string', label);
   return {
     device: device === undefined ? undefined : checkDevice(device),
     stream: stream === undefined ? undefined : checkStream(stream, 'stream'),
     label,
+    zero: zero !== undefined && checkBoolean(zero, 'zero'),
   };
 }

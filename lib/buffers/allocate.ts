@@ -9,7 +9,8 @@ import type { ConfiguredPool } from '../pools/configured-pool.js';
 import { CLOSED } from '../pools/pool.js';
 import { threadOptions } from '../pools/shared-pools.js';
 import { type Stream, streamIdOn } from '../streams/stream.js';
-import { DeviceBuffer, watchDirectly } from './device-buffer.js';
+import type { AllocOptions } from './alloc-arguments.js';
+import { DeviceBuffer, fillRange, freeDevice, watchDirectly } from './device-buffer.js';
 import { serveMiss } from './miss.js';
 import { PinnedBuffer } from './pinned-buffer.js';
 
@@ -50,6 +51,23 @@ export function allocate(configured: ConfiguredPool, bytes: number, stream?: Str
   const buffer = allocateUnscoped(configured, bytes, stream, label);
   if (scopes.open !== 0) scopes.adopt(buffer, configured.pool);
   return buffer;
+}
+
+/** Queues zeros over a new buffer, and frees it if that fails. */
+export function zeroed(buffer: DeviceBuffer, bytes: number): DeviceBuffer {
+  try {
+    fillRange(buffer, 0, 0, bytes);
+    return buffer;
+  } catch (error) {
+    freeDevice(buffer);
+    throw error;
+  }
+}
+
+/** As `allocate`, with options from `parseAllocOptions`. */
+export function allocateWith(configured: ConfiguredPool, bytes: number, options: AllocOptions): DeviceBuffer {
+  const buffer = allocate(configured, bytes, options.stream, options.label);
+  return options.zero ? zeroed(buffer, bytes) : buffer;
 }
 
 /** As `allocate`, with no stream or label. It repeats a few lines so that a hit stays small enough for V8 to inline. */

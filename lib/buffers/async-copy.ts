@@ -21,6 +21,8 @@ export interface DeviceCopyEnd {
   backend: Backend;
   /** A function, so that the slot is read after the other arguments, whose getters may free the buffer. */
   slot(): number;
+  /** Checks a range, and returns where it starts in the slot's memory. */
+  offset(offset: number, bytes: number): number;
 }
 
 /** If `awaited`, the result is for `waitFor`. Otherwise its `id` is the copy's ticket on the buffer's stream. */
@@ -37,8 +39,10 @@ export function queueCopy(
   const pinned = view ? ownerOf(view) : (host as PinnedBuffer);
   if (pinned && pinnedBackendOf(pinned) === device.backend) {
     const [at, byteLength] = view ? [view.byteOffset, view.byteLength] : [0, pinnedLengthOf(pinned)];
+    const [slot, hostSlot] = [device.slot(), pinnedSlotOf(pinned)];
+    const start = device.offset(offset, byteLength);
     return {
-      id: native.startPinnedCopy(device.slot(), offset, toDevice, pinnedSlotOf(pinned), at, byteLength, awaited),
+      id: native.startPinnedCopy(slot, start, toDevice, hostSlot, at, byteLength, awaited),
     };
   }
 
@@ -49,7 +53,7 @@ export function queueCopy(
     const array = checkView(view ? host : pinnedBytesOf(host as PinnedBuffer), name);
     bytes = array.byteLength;
     try {
-      const id = native.startStagedCopy(device.slot(), offset, toDevice, array, awaited);
+      const id = native.startStagedCopy(device.slot(), device.offset(offset, bytes), toDevice, array, awaited);
       started = { id, target: toDevice ? undefined : array };
     } catch (error) {
       if ((error as { code?: unknown }).code !== 'ERR_OUT_OF_MEMORY') throw error;

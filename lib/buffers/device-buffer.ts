@@ -3,7 +3,7 @@ import '../common/dispose.js';
 import { native, type Origin } from '../binding/native.js';
 import { perThread } from '../binding/per-thread.js';
 import { waitFor } from '../binding/waits.js';
-import { checkInteger, checkOptions, checkView, wrongType } from '../common/errors.js';
+import { checkInteger, checkOptions, checkView, outOfRange, wrongType } from '../common/errors.js';
 import type { Backend, TransferToken } from '../common/types.js';
 import { exposeAddress } from '../lifetime/address-guard.js';
 import { notesBySlot } from '../lifetime/notes.js';
@@ -28,8 +28,19 @@ export interface CopyRange {
   byteLength?: number;
 }
 
+/** What a view has in place of a tracker. It keeps `parent`, which is never a view itself, from the collector. */
+class View {
+  /** A view owns no slot, which turns it away from the fast paths at no cost to other buffers. */
+  readonly slot = REVOKED;
+
+  constructor(
+    readonly parent: DeviceBuffer,
+    readonly start: number,
+  ) {}
+}
+
 /** A buffer's tracker. It is a bare slot if the collector watches the buffer itself, and the cause once it is freed. */
-type Link = Tracker | number | FreeCause;
+type Link = Tracker | number | FreeCause | View;
 
 let linkOf: (buffer: DeviceBuffer) => Link;
 let setLink: (buffer: DeviceBuffer, link: Link) => void;
@@ -48,7 +59,17 @@ function causeOf(ended: Link): FreeCause {
   return typeof ended === 'string' ? ended : (ended as Tracker).cause;
 }
 
-/** @internal */
+function viewOf(buffer: DeviceBuffer): View | undefined {
+  const link = linkOf(buffer);
+  return link instanceof View ? link : undefined;
+}
+
+/** @internal The buffer that `value` is a view of, if it is one. */
+export function parentOf(value: unknown): DeviceBuffer | undefined {
+  return isDeviceBuffer(value) ? viewOf(value)?.parent : undefined;
+}
+
+/** @internal Whether the buffer owns memory, which a view never does. */
 export function isDeviceLive(buffer: DeviceBuffer): boolean {
   return slotOrRevoked(linkOf(buffer)) !== REVOKED;
 }
@@ -57,8 +78,36 @@ export function isDeviceLive(buffer: DeviceBuffer): boolean {
 export function slotOf(buffer: unknown, name = 'this'): number {
   if (!isDeviceBuffer(buffer)) throw wrongType(name, 'a DeviceBuffer from this allocator package', buffer);
   const slot = slotOrRevoked(linkOf(buffer));
-  if (slot === REVOKED) throw bufferFreed(causeOf(linkOf(buffer)));
+  return slot === REVOKED ? slotOfParent(buffer) : slot;
+}
+
+function slotOfParent(buffer: DeviceBuffer): number {
+  const view = viewOf(buffer);
+  if (!view) throw bufferFreed(causeOf(linkOf(buffer)));
+  return slotOf(view.parent);
+}
+
+/** As `slotOf`, for what only a buffer's owner may do. */
+function ownSlotOf(buffer: DeviceBuffer, verb: string): number {
+  const slot = slotOf(buffer);
+  if (viewOf(buffer)) throw new TypeError(`Cannot ${verb} a view from subarray(), as it owns no memory`);
   return slot;
+}
+
+/** @internal Checks a range of a live buffer, and returns where it starts in the memory of `slotOf(buffer)`. */
+export function offsetIn(buffer: DeviceBuffer, offset: number, bytes: number): number {
+  slotOf(buffer);
+  const length = lengthOf(buffer);
+  if (checkInteger(offset, 'offset') + bytes <= length) return offset + (viewOf(buffer)?.start ?? 0);
+  throw new RangeError(
+    `Expected a range within the buffer's ${length} bytes, received ${bytes} bytes at offset ${offset}`,
+  );
+}
+
+/** A position in `length` bytes. A negative one counts from the end. */
+function positionIn(length: number, value: unknown, name: string): number {
+  const position = checkInteger(value, name, -length, length);
+  return position < 0 ? length + position : position;
 }
 
 /** Cuts a live buffer off from its slot. */
@@ -66,7 +115,7 @@ function disown(buffer: DeviceBuffer, cause: FreeCause): void {
   const link = linkOf(buffer);
   setLink(buffer, cause);
   if (typeof link === 'number') native.revoke(link);
-  else if (typeof link === 'object') recycleTracker(link);
+  else recycleTracker(link as Tracker);
 }
 
 /**
@@ -91,7 +140,7 @@ export function watchDirectly(buffer: DeviceBuffer): void {
 
 /** @internal */
 export function freeDevice(buffer: DeviceBuffer, cause: FreeCause = 'free'): void {
-  freeSlot(slotOf(buffer));
+  freeSlot(ownSlotOf(buffer, 'free'));
   disown(buffer, cause);
 }
 
@@ -101,18 +150,31 @@ export function freeTracked(value: unknown): boolean {
   if (typeof link !== 'object' || link.slot === REVOKED) return false;
   freeSlot(link.slot);
   setLink(value as DeviceBuffer, 'free');
-  recycleTracker(link);
+  recycleTracker(link as Tracker);
   return true;
 }
 
 /** @internal */
 export function copyEndOf(buffer: DeviceBuffer): DeviceCopyEnd {
-  return { backend: originOf(buffer).backend, slot: () => slotOf(buffer) };
+  return {
+    backend: originOf(buffer).backend,
+    slot: () => slotOf(buffer),
+    offset: (offset, bytes) => offsetIn(buffer, offset, bytes),
+  };
+}
+
+/** @internal Queues a fill of the range on the buffer's stream. */
+export function fillRange(buffer: DeviceBuffer, byte: number, start: number, end: number): void {
+  native.fill(slotOf(buffer), byte, offsetIn(buffer, start, end - start), end - start);
 }
 
 /** @internal Moves a buffer to `stream`, which first waits for `ticket` on the buffer's present stream. */
 export function handOver(buffer: DeviceBuffer, stream: Stream, ticket: number): void {
   native.handOver(slotOf(buffer), streamIdOf(stream), ticket);
+}
+
+function addressOf(buffer: DeviceBuffer): number {
+  return exposeAddress(slotOf(buffer)) + (viewOf(buffer)?.start ?? 0);
 }
 
 function restOf(buffer: DeviceBuffer, offset: number): Uint8Array {
@@ -127,8 +189,8 @@ export class DeviceBuffer {
   readonly #origin: Origin;
 
   /** Buffers come from `alloc()`. */
-  private constructor(tracker: Tracker, byteLength: number, origin: Origin) {
-    checkTracker(tracker);
+  private constructor(tracker: Tracker | View, byteLength: number, origin: Origin) {
+    if (!(tracker instanceof View)) checkTracker(tracker);
     this.#tracker = tracker;
     this.#byteLength = byteLength;
     this.#origin = origin;
@@ -139,14 +201,14 @@ export class DeviceBuffer {
     return new DeviceBuffer(tracker, byteLength, origin);
   }
 
-  /** The address, for FFI. It is aligned to at least 256 bytes. Keep the buffer for as long as you use it. */
+  /** The address, for FFI. But for a view's, it is aligned to 256 bytes or more. Keep the buffer while you use it. */
   get ptr(): bigint {
-    return BigInt(exposeAddress(slotOf(this)));
+    return BigInt(addressOf(this));
   }
 
   /** The same address, for libraries that take a number. */
   get address(): number {
-    return exposeAddress(slotOf(this));
+    return addressOf(this);
   }
 
   get byteLength(): number {
@@ -158,7 +220,7 @@ export class DeviceBuffer {
   }
 
   get freed(): boolean {
-    return !isDeviceLive(this);
+    return !isDeviceLive(parentOf(this) ?? this);
   }
 
   /** Gives the memory back to its pool, without waiting for the GPU. A second call throws. */
@@ -166,15 +228,15 @@ export class DeviceBuffer {
     if (!freeTracked(this)) freeDevice(this);
   }
 
-  /** Frees the buffer unless it is already freed. */
+  /** Frees the buffer unless it is already freed, or is a view. */
   [Symbol.dispose](): void {
     if (isDeviceLive(this)) freeDevice(this);
   }
 
-  /** No scope or `prefetch` will free this buffer. */
+  /** No scope or `prefetch` will free this buffer, or the one that it is a view of. */
   keep(): this {
     slotOf(this);
-    kept.add(this);
+    kept.add(parentOf(this) ?? this);
     return this;
   }
 
@@ -189,22 +251,50 @@ export class DeviceBuffer {
     return this.#origin.device;
   }
 
+  /**
+   * A view of the bytes from `start` up to `end`. Negative positions count from the end, and a range that is not within
+   * the buffer throws. A view owns nothing, but keeps this buffer from the collector.
+   *
+   * @example
+   * const slab = alloc('1GiB');
+   * const bias = slab.subarray(4096, 8192);
+   * bias.write(new Float32Array(1024));
+   */
+  subarray(start = 0, end?: number): DeviceBuffer {
+    slotOf(this);
+    const length = this.#byteLength;
+    const from = positionIn(length, start, 'start');
+    const to = end === undefined ? length : positionIn(length, end, 'end');
+    if (to < from) throw outOfRange('end', `at or after start, ${start}`, end);
+    return new DeviceBuffer(new View(parentOf(this) ?? this, offsetIn(this, from, 0)), to - from, this.#origin);
+  }
+
   /** Copies all of `source` in, and returns when that is done. */
   write(source: ArrayBufferView, offset = 0): void {
     const bytes = checkView(source, 'source');
-    native.write(slotOf(this), checkInteger(offset, 'offset'), bytes);
+    native.write(slotOf(this), offsetIn(this, offset, bytes.length), bytes);
   }
 
   /** Fills `target`, or returns the rest of the buffer as a new Uint8Array. */
   read<T extends ArrayBufferView = Uint8Array>(target?: T, offset = 0): T {
     const result = target === undefined ? restOf(this, offset) : target;
     const bytes = checkView(result, 'target');
-    native.read(slotOf(this), checkInteger(offset, 'offset'), bytes);
+    native.read(slotOf(this), offsetIn(this, offset, bytes.length), bytes);
     return result as T;
   }
 
-  fill(byte: number): void {
-    native.fill(slotOf(this), checkInteger(byte, 'byte', 0, 255));
+  /**
+   * Queues a fill of the bytes from `start` up to `end`, by default all of them.
+   *
+   * @example
+   * mask.fill(0, 16, 32);
+   */
+  fill(byte: number, start = 0, end?: number): void {
+    slotOf(this);
+    const length = this.#byteLength;
+    const from = checkInteger(start, 'start', 0, length);
+    const to = end === undefined ? length : checkInteger(end, 'end', from, length);
+    fillRange(this, checkInteger(byte, 'byte', 0, 255), from, to);
   }
 
   /** Copies from another buffer, or within this one. */
@@ -217,7 +307,8 @@ export class DeviceBuffer {
     slotOf(source, 'source');
     const from = checkInteger(sourceOffset, 'sourceOffset', 0, source.#byteLength);
     const bytes = byteLength === undefined ? source.#byteLength - from : checkInteger(byteLength, 'byteLength');
-    native.copy(slotOf(this), checkInteger(offset, 'offset'), slotOf(source, 'source'), from, bytes);
+    const to = offsetIn(this, offset as number, bytes);
+    native.copy(slotOf(this), to, slotOf(source), offsetIn(source, from, bytes), bytes);
   }
 
   /**
@@ -244,7 +335,7 @@ export class DeviceBuffer {
 
   /** Gives up the buffer, for `claim()` in any thread. This object is then as good as freed. */
   transfer(): TransferToken {
-    const slot = slotOf(this);
+    const slot = ownSlotOf(this, 'transfer');
     const transferId = native.transfer(slot);
     const label = notesBySlot.get(slot)?.label;
     notesBySlot.delete(slot);

@@ -1,7 +1,7 @@
 // Turns an ort.Tensor into an input of a run, and an output of a run into an ort.Tensor.
 import type { Origin, RunInput, RunOutput } from '../binding/native.js';
 import { claimTransferred } from '../buffers/allocate.js';
-import { type DeviceBuffer, isDeviceBuffer, slotOf } from '../buffers/device-buffer.js';
+import { type DeviceBuffer, isDeviceBuffer, offsetIn, slotOf } from '../buffers/device-buffer.js';
 import { checkInteger, checkView, outOfRange, wrongType } from '../common/errors.js';
 import { type ElementType, typeByCode, typeByName } from './element-types.js';
 import type { Tensor, TensorClass } from './types.js';
@@ -46,8 +46,14 @@ export function checkPlace({ name, data }: Feed, { backend, device }: Origin): v
 }
 
 /** Runs none of the program's code, which could free a buffer whose slot has been read. */
-export function toRunInput({ name, type, dims, data }: Feed): RunInput {
-  return { name, type: type.code, dims, data: isDeviceBuffer(data) ? slotOf(data) : data };
+export function toRunInput({ name, type, dims, byteLength, data }: Feed): RunInput {
+  const input = { name, type: type.code, dims, byteLength };
+  if (!isDeviceBuffer(data)) return { ...input, data, offset: 0 };
+  const offset = offsetIn(data, 0, byteLength);
+  // A kernel that reads a misaligned element ruins the whole CUDA context.
+  const alignment = Math.ceil(type.bits / 8);
+  if (offset % alignment !== 0) throw outOfRange(`the start of input '${name}'`, `a multiple of ${alignment}`, offset);
+  return { ...input, data: slotOf(data), offset };
 }
 
 export async function download(Tensor: TensorClass, { type, dims, byteLength, data }: Feed): Promise<Tensor> {

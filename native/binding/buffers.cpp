@@ -76,7 +76,7 @@ void read(ThreadState& state, const Info& info) {
   copies::read(bufferAt(state, info), toBytes(info[1]), toSpan(info[2]));
 }
 void fill(ThreadState& state, const Info& info) {
-  copies::fill(bufferAt(state, info), static_cast<std::uint8_t>(idAt(info, 1)));
+  copies::fill(bufferAt(state, info), static_cast<std::uint8_t>(idAt(info, 1)), toBytes(info[2]), toBytes(info[3]));
 }
 void copy(ThreadState& state, const Info& info) {
   copies::copy(bufferAt(state, info), toBytes(info[1]), bufferAt(state, info, 2), toBytes(info[3]), toBytes(info[4]));

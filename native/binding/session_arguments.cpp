@@ -92,6 +92,8 @@ std::vector<ort::Input> toInputs(ThreadState& state, Napi::Value value) {
         .dims = toList(object.Get("dims"), toInt64),
         .buffer = data.IsNumber() ? state.buffer(toInt(data)) : Buffer(),
         .bytes = data.IsNumber() ? ort::HostBytes() : toHostBytes(data),
+        .offset = toBytes(object.Get("offset")),
+        .size = toBytes(object.Get("byteLength")),
     };
   });
 }

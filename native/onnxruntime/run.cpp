@@ -129,11 +129,11 @@ Owned<Value> Run::wrap(const Model& model, const PoolPtr& pool, Input& input) {
   const MemoryInfo* place = model.hostAllocator->Info(model.hostAllocator);
   const Buffer buffer = input.buffer.block ? input.buffer : upload(model, pool, input);
   const Block* block = buffer.block;
-  const Bytes size = block ? block->requested() : input.bytes.size();
-  void* data = block ? toPointer(block->address) : nullptr;
+  const Bytes size = input.buffer.block ? input.size : input.bytes.size();
+  void* data = block ? toPointer(block->address + input.offset) : nullptr;
   if (block && buffer.pool->backend.kind == BackendKind::Cuda) {
     place = model.attached.info;
-  } else if (!block || block->size < size + kInputPadding) {
+  } else if (!block || block->size < input.offset + size + kInputPadding) {
     // A block without room to spare could be the end of a mapping.
     input.bytes.reserve(size + kInputPadding);
     if (block) input.bytes.assign(static_cast<char*>(data), static_cast<char*>(data) + size);

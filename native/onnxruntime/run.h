@@ -17,6 +17,8 @@ struct Input {
   // Either a buffer, which the caller keeps live and in place until the run has ended, or bytes on the host.
   Buffer buffer;
   HostBytes bytes;
+  Bytes offset = 0;  // where the tensor starts in `buffer`
+  Bytes size = 0;    // and how much of `buffer` it is
 };
 
 struct Output {

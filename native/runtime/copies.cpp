@@ -115,11 +115,12 @@ void read(const Buffer& source, Bytes offset, std::span<std::uint8_t> target) {
       });
 }
 
-void fill(const Buffer& target, std::uint8_t value) {
-  if (target.block->requested() == 0) return;
+void fill(const Buffer& target, std::uint8_t value, Bytes offset, Bytes size) {
+  checkRange(target, offset, size);
+  if (size == 0) return;
   const OpenStream open(target);
   open.refuseIfHarmful();
-  open.device().queueFill(target.block->address, value, target.block->requested(), open.handle());
+  open.device().queueFill(target.block->address + offset, value, size, open.handle());
 }
 
 void order(Stream& waiter, Stream& other) {

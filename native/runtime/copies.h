@@ -14,7 +14,8 @@ void checkRange(const Buffer& buffer, Bytes offset, Bytes size);
 void write(const Buffer& target, Bytes offset, std::span<const std::uint8_t> source);
 void read(const Buffer& source, Bytes offset, std::span<std::uint8_t> target);
 
-void fill(const Buffer& target, std::uint8_t value);
+void fill(const Buffer& target, std::uint8_t value, Bytes offset, Bytes size);
+inline void fill(const Buffer& target, std::uint8_t value) { fill(target, value, 0, target.block->requested()); }
 // Waits only if the ranges overlap or are on different devices, and so go through the host.
 void copy(const Buffer& target, Bytes offset, const Buffer& source, Bytes sourceOffset, Bytes size);
 

@@ -65,6 +65,45 @@ const cases = {
     }
   },
 
+  async 'a view reads, writes and copies only its part of its parent'(mode) {
+    const parent = open(mode).alloc(8, { zero: true });
+    const view = parent.subarray(1, -1).subarray(1, 5);
+    assert.deepEqual([view.ptr, view.address, view.byteLength], [parent.ptr + 2n, parent.address + 2, 4]);
+    view.fill(9);
+    view.write(Uint8Array.of(1), 1);
+    await view.writeAsync(Uint8Array.of(2), 2);
+    parent.subarray(-1).copyFrom(view, { sourceOffset: 1, byteLength: 1 });
+    assert.deepEqual(bytesOf(parent), [0, 0, 9, 1, 2, 9, 0, 1]);
+    assert.deepEqual([...(await view.readAsync())], [9, 1, 2, 9]);
+    assert.throws(() => view.write(new Uint8Array(5)), RangeError);
+    assert.throws(() => view.free(), TypeError);
+    parent.free();
+    assert.throws(() => view.read(), { code: 'ERR_BUFFER_FREED' });
+  },
+
+  'fill takes a range, and refuses one that is outside the buffer'(mode) {
+    const buffer = open(mode).alloc(6);
+    buffer.fill(1);
+    buffer.fill(2, 4);
+    buffer.fill(3, 1, 3);
+    buffer.fill(4, 6, 6);
+    for (const range of [[7], [-1], [0, 7], [3, 2], [0.5]]) assert.throws(() => buffer.fill(5, ...range), RangeError);
+    assert.deepEqual(bytesOf(buffer), [1, 3, 3, 1, 2, 2]);
+  },
+
+  'a buffer with `zero` shows nothing of the last one at its address'(mode) {
+    const pool = open(mode);
+    for (const size of [1, 4097, 3 * MiB]) {
+      const used = pool.alloc(size);
+      const { ptr } = used;
+      used.fill(7);
+      used.free();
+      const buffer = pool.alloc(size, { zero: true });
+      assert.equal(buffer.ptr, ptr);
+      assertSame(buffer.read(), new Uint8Array(size));
+    }
+  },
+
   'an empty buffer has a null pointer and reserves nothing'(mode) {
     const pool = open(mode);
     const buffer = pool.alloc(0);

@@ -118,6 +118,16 @@ const scenarios = {
       assert.deepEqual(await target.readAsync(Buffer.alloc(STAMP)), stampOf(stamps.get(source)));
     },
   },
+  'zeroing and views': {
+    calls: ['cuMemsetD8Async', 'cuMemcpyDtoDAsync_v2'],
+    prepare: (stamps) => stamped(stamps, KiB),
+    run(stamps, source) {
+      const view = ca.alloc(KiB, { zero: true }).subarray(STAMP, 4 * STAMP);
+      view.copyFrom(source.subarray(-STAMP));
+      view.fill(9, STAMP, 2 * STAMP);
+      assert.deepEqual(Buffer.from(view.read()), Buffer.concat([stamps.get(source), 9, 0].map(stampOf)));
+    },
+  },
   prefetch: {
     calls: ['cuMemcpyHtoDAsync_v2'],
     async run() {

@@ -23,6 +23,32 @@ class OwnError extends Error {}
 const real = (kind, object, key) => Reflect.get(ca[kind].prototype, key, object);
 const isBuffer = ({ kind }) => kind.endsWith('Buffer');
 
+const ownerOf = (entry) => entry.parent ?? entry;
+
+/** The entry of a view. Its life and bytes are its parent's, and it counts in no pool. */
+class ViewEntry {
+  kind = 'DeviceBuffer';
+
+  constructor(object, parent, start, size) {
+    Object.assign(this, { object, parent, start, size });
+  }
+
+  get live() {
+    return this.parent.live;
+  }
+
+  /** Nothing that is done to a view ends its parent. */
+  set live(_) {}
+
+  get shadow() {
+    return this.parent.shadow?.subarray(this.start, this.start + this.size);
+  }
+
+  set shadow(unknown) {
+    this.parent.shadow = unknown;
+  }
+}
+
 function invoke(member, receiver, given) {
   const [, owner, mark, name] = /^(?:(\w+)([.#]))?(\w+)$/.exec(member);
   const key = SYMBOLS[name] ?? name;
@@ -87,7 +113,8 @@ class World {
   }
 
   isLive(entry) {
-    if (entry.scoped && entry.live && entry.object) entry.live = !real(entry.kind, entry.object, 'freed');
+    const owner = ownerOf(entry);
+    if (owner.scoped && owner.live && entry.object) owner.live = !real(entry.kind, entry.object, 'freed');
     return entry.live;
   }
 
@@ -106,7 +133,7 @@ class World {
   }
 
   stamp(entry) {
-    if (!entry) return;
+    if (!entry || entry.parent) return;
     entry.shadow = pattern(entry.size);
     if (entry.kind === 'DeviceBuffer') ca.DeviceBuffer.prototype.write.call(entry.object, entry.shadow);
     else (entry.moved ?? this.bytesOf(entry)).set(entry.shadow);
@@ -254,7 +281,7 @@ class World {
     for (const entry of this.entries) {
       entry.racing = [];
       if (!entry.moved && !(isBuffer(entry) && entry.object && this.isLive(entry))) continue;
-      if (entry.pool?.mayBeAsleep) continue;
+      if (ownerOf(entry).pool?.mayBeAsleep) continue;
       const read = () => ca.DeviceBuffer.prototype.read.call(entry.object);
       const bytes = entry.kind === 'DeviceBuffer' ? read() : (entry.moved ?? this.bytesOf(entry));
       if (!entry.shadow) this.stamp(entry);
@@ -361,12 +388,20 @@ async function consume(batches, source) {
   }
 }
 
+function allocated(buffer, options, pool) {
+  const { zero = false } = this.values.truth.get(options)?.fields ?? {};
+  const entry = this.addBuffer('DeviceBuffer', buffer, pool);
+  if (entry && zero) assert.ok(Buffer.alloc(entry.size).equals(buffer.read()), 'a new buffer is not zero');
+  this.stamp(entry && Object.assign(entry, { zero }));
+}
+
 function endSelf({ self }) {
   self.live = false;
 }
 
 function freeOnce(entry) {
   assert.ok(entry.live, 'a buffer was freed twice');
+  assert.ok(!entry.parent, 'a view was freed');
   entry.live = false;
 }
 
@@ -383,8 +418,8 @@ const forged = () => assert.fail('a buffer was forged');
 
 /** What a call that was not refused has done. For an async one, it may return a check for when it resolves. */
 const EFFECTS = {
-  alloc({ result }) {
-    this.stamp(this.addBuffer('DeviceBuffer', result));
+  alloc({ result, given }) {
+    allocated.call(this, result, given[1]);
   },
   allocPinned({ result }) {
     this.stamp(this.addBuffer('PinnedBuffer', result));
@@ -412,9 +447,9 @@ const EFFECTS = {
   record: adding('Recording'),
   'Allocator.new': adding('Allocator'),
   'Allocator.extend': adding('Allocator'),
-  'Allocator#alloc'({ self, result }) {
+  'Allocator#alloc'({ self, result, given }) {
     assert.ok(self.live);
-    this.stamp(this.addBuffer('DeviceBuffer', result, self));
+    allocated.call(this, result, given[1], self);
   },
   'Allocator#free'({ given }) {
     freeOnce(this.entryOf.get(given[0]));
@@ -438,23 +473,31 @@ const EFFECTS = {
     const raced = this.entries.some(({ racing }) => racing?.includes(self));
     this.add('token', result, { id: result.transferId, pool, size, shadow, raced });
   },
-  'DeviceBuffer#fill'({ self, given }) {
-    assert.ok(self.live);
-    self.shadow?.fill(given[0]);
+  'DeviceBuffer#subarray'({ self, result, given: [start = 0, end = self.size] }) {
+    const [from, to] = [start, end].map((position) => (position < 0 ? self.size + position : position));
+    assert.ok(self.live && from >= 0 && from <= to && to <= self.size);
+    assert.ok(result.byteLength === to - from);
+    const entry = new ViewEntry(result, ownerOf(self), (self.start ?? 0) + from, to - from);
+    this.entries.unshift(entry);
+    this.entryOf.set(result, entry);
+  },
+  'DeviceBuffer#fill'({ self, given: [byte, start = 0, end = self.size] }) {
+    assert.ok(self.live && start <= end && end <= self.size);
+    self.shadow?.fill(byte, start, end);
   },
   'DeviceBuffer#copyFrom'({ self, given }) {
     const source = this.entryOf.get(given[0]);
     const { offset = 0, sourceOffset = 0, byteLength } = this.values.truth.get(given[1])?.fields ?? {};
     assert.ok(self.live && source.live);
     const plain = given[1] === undefined || this.values.truth.get(given[1])?.fields;
-    const raced = this.entries.some(({ racing }) => racing?.includes(source));
+    const raced = this.entries.some(({ racing }) => racing?.includes(ownerOf(source)));
     if (!plain || raced || !source.shadow) self.shadow = undefined;
     else if (self.shadow)
       source.shadow.copy(self.shadow, offset, sourceOffset, sourceOffset + (byteLength ?? source.size));
   },
   'DeviceBuffer#write': copyIn,
   'DeviceBuffer#writeAsync'(call) {
-    copyIn.call(this, call)?.racing.push(call.self);
+    copyIn.call(this, call)?.racing.push(ownerOf(call.self));
   },
   'DeviceBuffer#read'(call) {
     copyOut.call(this, call, false)?.();

@@ -67,7 +67,10 @@ function callsWith(mischief) {
     captureStacks: is(true, false),
     onPressure: tagged('function', mischief, nothing, fc.constant('returns')),
   });
-  const allocation = [size, optional(object({ device, stream, label: is('', 'weights', 'a,"b"\n\0\ud800') }))];
+  const allocation = [
+    size,
+    optional(object({ device, stream, zero: is(true, false), label: is('', 'weights', 'a,"b"\n\0\ud800') })),
+  ];
   const file = is('trace.csv', 'snapshot.json', 'missing/folder');
   const batch = mostly(weighted([3, hostData], [1, object({ x: hostData, y: hostData }, ['x'])]));
   const result = weighted([1, nothing], [2, held('DeviceBuffer', 'PinnedBuffer')], [2, hostile]);
@@ -129,7 +132,8 @@ function callsWith(mischief) {
       ...none('device', 'transfer'),
       write: [mostly(view), optional(offset)],
       read: [optional(view), optional(offset)],
-      fill: [mostly(is(0, 7, 255))],
+      subarray: [optional(is(0, 1, 8, -64)), optional(is(8, 64, 256, -1))],
+      fill: [mostly(is(0, 7, 255)), optional(offset), optional(is(8, 64))],
       copyFrom: [
         mostly(held('DeviceBuffer')),
         optional(object({ offset, sourceOffset: offset, byteLength: is(0, 1, 32) })),
@@ -173,7 +177,7 @@ function lie(mischief) {
 function stepsWith(mischief, ...extra) {
   const calls = callsWith(mischief);
   const anyOf = (...names) => fc.oneof(...names.map((name) => calls[name]));
-  const copies = ['write', 'read', 'copyFrom', 'writeAsync', 'readAsync', 'readAsync'];
+  const copies = ['write', 'read', 'copyFrom', 'writeAsync', 'readAsync', 'readAsync', 'subarray'];
   const step = weighted(
     [12, anyOf(...Object.keys(calls))],
     [6, anyOf('alloc', 'alloc', 'allocPinned', 'Allocator#alloc')],

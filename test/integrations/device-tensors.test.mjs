@@ -64,6 +64,16 @@ function temporaryFolder() {
 beforeEach(() => fresh({}, { backend: 'host' }));
 afterEach(releaseSessions);
 
+test('a view is an input, if its elements are aligned', async () => {
+  const session = await load(identity(), { preferredOutputLocation: 'cpu' });
+  const slab = ca.alloc(16);
+  slab.write(Float32Array.of(1, 2, 3, 4));
+  const runOn = (view) => session.run({ x: ort.Tensor.fromGpuBuffer(view, { dataType: 'float32', dims: [2] }) });
+  expect([...(await runOn(slab.subarray(4, 12))).y.data]).toEqual([2, 3]);
+  await expect(runOn(slab.subarray(2, 10))).rejects.toThrow("the start of input 'x' to be a multiple of 4");
+  await expect(runOn(slab.subarray(4, 8))).rejects.toThrow('8 bytes or more');
+});
+
 describe('outputs', () => {
   test('a cache that is fed back stays a buffer, and each step is right', async () => {
     const session = await load(buildCache(), PRESENT);
@@ -157,7 +167,7 @@ describe('inputs', () => {
     await expect(session.run(of(ca.alloc(16), [2, 2]))).rejects.toThrow(/rank/);
     await expect(session.run({ x: 5 })).rejects.toThrow("input 'x' to be a Tensor");
     const lying = Object.defineProperty(ca.alloc(4), 'byteLength', { value: MiB });
-    await expect(session.run(of(lying, [1000]))).rejects.toThrow(/not enough space/);
+    await expect(session.run(of(lying, [1000]))).rejects.toThrow(/within the buffer's 4 bytes/);
     expect((await session.run(of(ca.alloc(16)))).y.dims).toEqual([4]);
   });
 });
