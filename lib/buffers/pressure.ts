@@ -2,31 +2,73 @@
 
 import { collect } from '../lifetime/collector.js';
 import type { ConfiguredPool } from '../pools/configured-pool.js';
+import type { ThreadOptions } from '../pools/options.js';
 
+/** The most shortages in a row for which `onPressure` is called with no collection before it. */
+const LONGEST_RUN = 1024;
+const RUN_GROWTH = 4;
+
+/**
+ * A program that evicts from `onPressure` is short at every allocation, and a collection each time would cost a
+ * thousand times the eviction. So each collection that finds nothing starts a longer run of shortages without one.
+ */
+interface Run {
+  length: number;
+  left: number;
+  /** The pool's count of collected buffers as the run began. The run ends early if another one is found. */
+  collected: number;
+}
+
+/** By a pool's options, which `configure` replaces, so that a new hook starts afresh. */
+const runs = new WeakMap<ThreadOptions, Run>();
 let inPressureHook = false;
+
+/** Whether this shortage falls in a run, and so goes to the hook first. */
+function continueRun({ pool, options }: ConfiguredPool): boolean {
+  const run = runs.get(options);
+  if (run === undefined) return false;
+  if (run.collected === pool.stats().collected) return run.left-- > 0;
+  runs.delete(options);
+  return false;
+}
+
+function startRun(options: ThreadOptions, collected: number): void {
+  const length = Math.min(LONGEST_RUN, RUN_GROWTH * (runs.get(options)?.length ?? 1));
+  runs.set(options, { length, left: length, collected });
+}
 
 /**
  * Calls `attempt` after each remedy, until it succeeds. If it never does, returns the pool's bytes in unreachable
  * buffers that could not be reclaimed, as their addresses were just read.
  */
 export function relievePressure(configured: ConfiguredPool, bytes: number, attempt: () => boolean): 'ok' | number {
-  const { pool } = configured;
+  const { pool, options } = configured;
   let unreachableBytes = 0;
-  const attemptAfter = (kind: 'minor' | 'full'): boolean => {
+  const attemptAfter = (kind: 'minor' | 'full', onlyIfFound = false): boolean => {
     if (!pool.collect || bytes > pool.usage().limitBytes) return false;
-    unreachableBytes = collect(pool, kind).sparedInPoolBytes;
-    return attempt();
+    const { sparedInPoolBytes, collectedBytes } = collect(pool, kind);
+    unreachableBytes = sparedInPoolBytes;
+    return (collectedBytes > 0 || !onlyIfFound) && attempt();
   };
-  if (attemptAfter('minor') || attemptAfter('full')) return 'ok';
+  const onPressure = inPressureHook ? undefined : options.onPressure;
+  const hookFirst = onPressure !== undefined && continueRun(configured);
+  if (!hookFirst && (attemptAfter('minor') || attemptAfter('full'))) return 'ok';
+  if (!onPressure) return unreachableBytes;
 
-  const { onPressure } = configured.options;
-  if (!onPressure || inPressureHook) return unreachableBytes;
+  const stats = pool.stats();
+  const { collected } = stats;
   inPressureHook = true;
   try {
-    onPressure({ requestedBytes: bytes, stats: pool.stats() });
+    onPressure({ requestedBytes: bytes, stats });
+  } catch (error) {
+    // Had the collection come first and been enough, the hook would not have been called.
+    if (hookFirst && !pool.forgotten && attemptAfter('full', true)) return 'ok';
+    throw error;
   } finally {
     inPressureHook = false;
   }
   // The hook may have dropped buffers, not freed them.
-  return attempt() || attemptAfter('full') ? 'ok' : unreachableBytes;
+  if (!attempt()) return attemptAfter('full') ? 'ok' : unreachableBytes;
+  if (!hookFirst) startRun(options, collected);
+  return 'ok';
 }

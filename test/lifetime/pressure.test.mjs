@@ -14,6 +14,46 @@ describe('onPressure', () => {
     expect(calls).toBe(0);
   });
 
+  describe('that evicts', () => {
+    let cache;
+    let calls;
+    const add = (count) => {
+      for (let i = 0; i < count; i++) cache.push(ca.alloc(64 * MiB));
+    };
+    const evictWith = (whenEmpty) => {
+      [cache, calls] = [[], 0];
+      const onPressure = () => {
+        calls++;
+        if (cache.length === 0) whenEmpty();
+        else cache.shift().free();
+      };
+      ca.configure({ onPressure });
+      add(16);
+    };
+
+    test('pays for at most 20 collections in 200 evictions', () => {
+      evictWith(expect.unreachable);
+      add(200);
+      expect(calls).toBe(200);
+      expect(ca.stats().forcedCollections).toBeLessThanOrEqual(20);
+    });
+
+    test.each([
+      ['has nothing left', () => {}],
+      ['throws', () => expect.unreachable()],
+    ])('does not hide dropped buffers when it %s, and then goes second again', (_, whenEmpty) => {
+      evictWith(whenEmpty);
+      add(30);
+      cache.length = 0;
+      add(16);
+      expect(ca.stats()).toMatchObject({ collected: 16, ooms: 0 });
+      cache.length = 0;
+      calls = 0;
+      add(16);
+      expect(calls).toBe(0);
+    });
+  });
+
   test('may drop buffers instead of freeing them', () => {
     const cache = [];
     (() => void cache.push(ca.alloc(600 * MiB)))();
