@@ -4,23 +4,40 @@ import { freeBuffer, isLive, needsFreeing, type PooledBuffer } from './buffers/a
 import { parentOf } from './buffers/device-buffer.js';
 import { checkBoolean, checkOptions, wrongType } from './common/errors.js';
 import { runOutsideScopes, Scope } from './lifetime/active-scopes.js';
+import { type Follower, follow, isGenerator } from './lifetime/generators.js';
 import { reachableFrom } from './lifetime/reachable.js';
 import { markRecording } from './observe/record.js';
 import { emptyCacheInBackground, emptyCacheNow } from './pools/empty-cache.js';
 import type { Pool } from './pools/pool.js';
 
+/** What a scope's result keeps from being freed. A plain value keeps nothing. */
+function sparedBy(result: unknown): Set<object> | undefined {
+  if (typeof result !== 'object' && typeof result !== 'function') return undefined;
+  const spared = reachableFrom(result);
+  for (const value of spared) spared.add(parentOf(value) ?? value);
+  return spared;
+}
+
 /** Frees the scope's buffers, but for those in `result`. Returns the private pools that it used. */
 function end(ending: Scope, result: unknown): Pool[] {
   const { held, pools, parent } = ending.end();
   for (const pool of pools) parent?.addPool(pool);
-  const spared = held.length > 0 ? reachableFrom(result) : undefined;
-  for (const value of spared ?? []) spared?.add(parentOf(value) ?? value);
+  const spared = held.length > 0 ? sparedBy(result) : undefined;
   for (const buffer of held) {
     if (spared?.has(buffer)) parent?.add(buffer);
     else if (isLive(buffer as PooledBuffer)) freeBuffer(buffer, 'scope');
   }
   if (!parent || parent.ended) markRecording();
   return pools;
+}
+
+function emptyNow(pools: Pool[]): void {
+  // A subscriber to one pool's release event may close the next pool.
+  for (const pool of [undefined, ...pools]) if (!pool?.forgotten) emptyCacheNow(pool);
+}
+
+function emptyLater(pools: Pool[]): Promise<unknown> {
+  return Promise.all([undefined, ...pools].map((pool) => emptyCacheInBackground(pool)));
 }
 
 async function endLater(ending: Scope, pending: PromiseLike<unknown>, emptyCache: boolean): Promise<unknown> {
@@ -30,13 +47,31 @@ async function endLater(ending: Scope, pending: PromiseLike<unknown>, emptyCache
     return result;
   } finally {
     const pools = end(ending, result);
-    if (emptyCache) await Promise.all([undefined, ...pools].map((pool) => emptyCacheInBackground(pool)));
+    if (emptyCache) await emptyLater(pools);
   }
+}
+
+/** Keeps a scope open until its generator finishes. What the generator yields is spared, as a result is. */
+function followerFor(open: Scope, emptyCache: boolean): Follower {
+  open.watch();
+  return {
+    run: (step) => open.run(step),
+    yielded(value) {
+      const spared = sparedBy(value);
+      if (spared) open.passOn((buffer) => spared.has(buffer));
+    },
+    finished(result, async) {
+      const pools = end(open, result);
+      if (!emptyCache) return undefined;
+      return async ? emptyLater(pools) : void emptyNow(pools);
+    },
+  };
 }
 
 /**
  * Runs `fn`, sync or async, and then frees every buffer that it allocated, also on a throw. Spared are buffers marked
  * `keep()` and those in its result, which pass to the enclosing scope. `emptyCache` also gives the cache back.
+ * A generator's scope lasts until the generator finishes, and spares what it yields.
  *
  * @example
  * const logits = await scope(async () => model.run(await upload(batch)));
@@ -47,17 +82,20 @@ export function scope<T>(fn: () => T, options?: { emptyCache?: boolean }): T {
   const emptyCache = checkBoolean(given, 'emptyCache');
   const started = new Scope(needsFreeing);
   let result: T | undefined;
-  let async = false;
+  let lasting: unknown;
   try {
     const returned = started.run(fn);
-    async = typeof (returned as PromiseLike<unknown> | undefined)?.then === 'function';
+    if (typeof (returned as PromiseLike<unknown> | undefined)?.then === 'function') {
+      lasting = endLater(started, returned as PromiseLike<unknown>, emptyCache);
+    } else if (isGenerator(returned)) {
+      lasting = follow(returned, followerFor(started, emptyCache));
+    }
     result = returned; // set after reading `then`, which may throw: a scope that throws spares no buffer
-    return async ? (endLater(started, result as PromiseLike<unknown>, emptyCache) as T) : result;
+    return (lasting ?? result) as T;
   } finally {
-    const pools = async ? [] : end(started, result);
-    // A subscriber to one pool's release event may close the next pool.
-    for (const pool of emptyCache && !async ? [undefined, ...pools] : []) {
-      if (!pool?.forgotten) emptyCacheNow(pool);
+    if (lasting === undefined) {
+      const pools = end(started, result);
+      if (emptyCache) emptyNow(pools);
     }
   }
 }

@@ -19,11 +19,29 @@ export const scopes = {
   },
 };
 
+let disableQueued = false;
+
+function disableIfIdle(): void {
+  disableQueued = false;
+  if (scopes.open === 0) current?.disable();
+}
+
+// An enabled AsyncLocalStorage slows every promise in the process. But switching it costs more than a small scope does,
+// so a loop of scopes leaves it on until the next microtask.
+function countEnded(): void {
+  if (--scopes.open !== 0 || disableQueued) return;
+  disableQueued = true;
+  Promise.resolve().then(disableIfIdle);
+}
+
+const abandoned = new FinalizationRegistry<undefined>(countEnded);
+
 export class Scope {
   /** Null once the scope has ended. */
   #buffers: Held[] | null = [];
   /** The private pools that were allocated from, which the `emptyCache` option empties too. */
-  readonly #pools = new Set<Pool>();
+  #pools: Set<Pool> | undefined;
+  #watched = false;
   #compactAt = FEWEST_TO_COMPACT;
   parent: Scope | undefined = current?.getStore();
 
@@ -47,7 +65,22 @@ export class Scope {
   }
 
   addPool(pool: Pool): void {
-    if (!this.ended) this.#pools.add(pool);
+    if (this.ended) return;
+    this.#pools ??= new Set();
+    this.#pools.add(pool);
+  }
+
+  /** For a scope that may never end. Once it is collected, it no longer counts as open. */
+  watch(): void {
+    this.#watched = true;
+    abandoned.register(this, undefined, this);
+  }
+
+  /** Passes the buffers that `select` picks to the enclosing scope. */
+  passOn(select: (buffer: Held) => boolean): void {
+    if (this.#buffers === null) return;
+    for (const buffer of this.#buffers.filter(select)) this.parent?.add(buffer);
+    this.#buffers = this.#buffers.filter((buffer) => !select(buffer));
   }
 
   compact(): void {
@@ -60,13 +93,14 @@ export class Scope {
   end(): { held: Held[]; pools: Pool[]; parent: Scope | undefined } {
     const contents = {
       held: (this.#buffers ?? []).filter(this.needsFreeing),
-      pools: [...this.#pools],
+      pools: this.#pools ? [...this.#pools] : [],
       parent: this.parent,
     };
     this.#buffers = null;
-    this.#pools.clear();
+    this.#pools = undefined;
     this.parent = undefined;
-    if (--scopes.open === 0) current?.disable(); // an enabled AsyncLocalStorage slows every promise in the process
+    if (this.#watched) abandoned.unregister(this);
+    countEnded();
     return contents;
   }
 }

@@ -108,6 +108,8 @@ describe('what a scope spares', () => {
     return node;
   };
   const chain = (buffer) => Array.from({ length: 50_000 }).reduce((next) => ({ next }), buffer);
+  const numbers = () => Array.from({ length: 5000 }, (_, index) => index / 3);
+  const throwing = { get: () => expect.unreachable() };
   const revoked = () => {
     const { proxy, revoke } = Proxy.revocable({}, {});
     revoke();
@@ -117,6 +119,11 @@ describe('what a scope spares', () => {
   test.each([
     ['itself', (buffer) => buffer, true],
     ['in nested arrays', (buffer) => [1, [null, buffer]], true],
+    ['after many numbers', (buffer) => [...numbers(), { buffer }], true],
+    ['as a property of a long array', (buffer) => Object.assign(numbers(), { buffer }), true],
+    ['under a symbol of a long array', (buffer) => Object.assign(numbers(), { [Symbol('b')]: buffer }), true],
+    ['at the end of the longest sparse array', (buffer) => Object.assign([], { [2 ** 32 - 2]: buffer }), true],
+    ['after an element that throws', (buffer) => Object.defineProperty([...numbers(), buffer], 0, throwing), true],
     ['as a map key', (buffer) => new Map([[buffer, 1]]), true],
     ['as a map value', (buffer) => new Map([[1, { buffer }]]), true],
     ['in a set', (buffer) => new Set([buffer]), true],
@@ -277,6 +284,68 @@ describe('scopes in time', () => {
       return [before, isTracked()];
     });
     expect(tracked).toEqual([false, false]);
+  });
+});
+
+describe.each([
+  [
+    'a generator',
+    function* (step) {
+      for (let i = 0; i < 3; i++) yield step(i);
+      return ca.alloc(KiB);
+    },
+  ],
+  [
+    'an async generator',
+    async function* (step) {
+      for (let i = 0; i < 3; i++) yield await turn().then(() => step(i));
+      return ca.alloc(KiB);
+    },
+  ],
+])('a scope around %s', (_, generate) => {
+  let scratch;
+  const step = () => void scratch.push(ca.alloc(MiB));
+  const start = (each, options) => ca.scope(() => generate(each), options);
+  beforeEach(() => {
+    scratch = [];
+  });
+
+  test("frees its buffers at the end, but not what it yields or returns, nor its consumer's", async () => {
+    const steps = start(() => step() ?? { output: ca.alloc(KiB) });
+    const others = [];
+    for (let i = 0; i < 3; i++) others.push((await steps.next()).value.output, ca.alloc(KiB));
+    expect(freed(scratch)).toEqual([false, false, false]);
+    others.push((await steps.next()).value);
+    expect(freed(scratch)).toEqual([true, true, true]);
+    expect(freed(others)).toEqual(Array(7).fill(false));
+    expect(await steps.next()).toEqual({ done: true, value: undefined });
+  });
+
+  test('ends when its loop is left, and can empty the cache', async () => {
+    for await (const _ of start(step, { emptyCache: true })) break;
+    expect([freed(scratch), sim.usage().bytes]).toEqual([[true], 0]);
+  });
+
+  test('ends when it throws, or is closed before its first step', async () => {
+    await expect(async () => start(() => step().missing).next()).rejects.toThrow(/missing/);
+    await ca.scope(() => step() ?? generate(step)).return();
+    expect(freed(scratch)).toEqual([true, true]);
+  });
+
+  test('passes what it yields to the enclosing scope', async () => {
+    await ca.scope(async () => {
+      for await (const buffer of start(() => ca.alloc(KiB))) scratch.push(buffer);
+      expect(freed(scratch)).toEqual([false, false, false]);
+    });
+    expect(freed(scratch)).toEqual([true, true, true]);
+  });
+
+  test('leaves its buffers to the collector if it is dropped, and is then no longer open', async () => {
+    const { scopes } = require('../../dist/lifetime/active-scopes.js');
+    await start(() => void ca.alloc(MiB)).next();
+    expect(scopes.open).toBe(1);
+    await collectUntil(() => heldBytes() === 0 && scopes.open === 0);
+    expect(ca.stats().collected).toBe(1);
   });
 });
 
