@@ -3,7 +3,8 @@
 import { closeAllAllocators } from './allocator.js';
 import { finishStreamWaits } from './binding/waits.js';
 import { type AllocOptions, parseAllocOptions, toBytes } from './buffers/alloc-arguments.js';
-import { allocatePinned, allocatePlain, allocateWith, claimTransferred } from './buffers/allocate.js';
+import { allocatePlain, allocateWith, claimTransferred } from './buffers/allocate.js';
+import { allocatePinned } from './buffers/allocate-pinned.js';
 import { freeBuffer, revokeAll } from './buffers/any-buffer.js';
 import { type DeviceBuffer, freeTracked } from './buffers/device-buffer.js';
 import type { PinnedBuffer } from './buffers/pinned-buffer.js';

@@ -4,7 +4,7 @@ import { native } from '../binding/native.js';
 import { codedError } from '../common/errors.js';
 import { scopes } from '../lifetime/active-scopes.js';
 import { notesBySlot, notesFor } from '../lifetime/notes.js';
-import { acquireTracker, isSurplus, type PinnedTracker, recycleTracker, type Tracker } from '../lifetime/tracker.js';
+import { acquireTracker, isSurplus, recycleTracker, type Tracker } from '../lifetime/tracker.js';
 import type { ConfiguredPool } from '../pools/configured-pool.js';
 import { CLOSED } from '../pools/pool.js';
 import { threadOptions } from '../pools/shared-pools.js';
@@ -12,7 +12,6 @@ import { type Stream, streamIdOn } from '../streams/stream.js';
 import type { AllocOptions } from './alloc-arguments.js';
 import { DeviceBuffer, fillRange, freeDevice, watchDirectly } from './device-buffer.js';
 import { serveMiss } from './miss.js';
-import { PinnedBuffer } from './pinned-buffer.js';
 
 const { hot, hotBytes, allocateCached } = native;
 
@@ -78,15 +77,6 @@ export function allocatePlain(configured: ConfiguredPool, bytes: number): Device
   if (tracker === undefined) return allocate(configured, bytes);
   const buffer = DeviceBuffer.of(tracker, bytes, origin);
   if (isSurplus(tracker)) watchDirectly(buffer);
-  return buffer;
-}
-
-export function allocatePinned(configured: ConfiguredPool, bytes: number): PinnedBuffer {
-  const notes = notesFor(bytes, undefined, configured.options.captureStacks);
-  const tracker = serveMiss(configured, bytes, undefined);
-  const buffer = PinnedBuffer.of(tracker as PinnedTracker, bytes, configured.pool.origin);
-  if (notes) notesBySlot.set(tracker.slot, notes);
-  if (scopes.open !== 0) scopes.adopt(buffer);
   return buffer;
 }
 

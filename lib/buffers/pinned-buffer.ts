@@ -13,12 +13,17 @@ import {
   kept,
   type PinnedTracker,
   REVOKED,
+  recyclePinnedTracker,
 } from '../lifetime/tracker.js';
 
 /** Links an ArrayBuffer to its buffer, so that any view of the memory keeps it alive. */
 const OWNER = Symbol('owner');
 
-let trackerOf: (buffer: PinnedBuffer) => PinnedTracker;
+/** A buffer's tracker, and once it is freed, the cause. */
+type Link = PinnedTracker | FreeCause;
+
+let linkOf: (buffer: PinnedBuffer) => Link;
+let setLink: (buffer: PinnedBuffer, link: Link) => void;
 // These accessors avoid a buffer's public getters, which the program could have replaced.
 /** @internal */
 export let pinnedBytesOf: (buffer: PinnedBuffer) => Uint8Array;
@@ -29,30 +34,37 @@ export let pinnedBackendOf: (buffer: PinnedBuffer) => Backend;
 /** @internal Tests the private fields, so a changed prototype does not fool it. */
 export let isPinnedBuffer: (value: unknown) => value is PinnedBuffer;
 
+function liveTrackerOf(buffer: PinnedBuffer): PinnedTracker {
+  const link = linkOf(buffer);
+  if (typeof link === 'string') throw bufferFreed(link);
+  if (link.slot === REVOKED) throw bufferFreed(link.cause);
+  return link;
+}
+
 /** @internal */
 export function isPinnedLive(buffer: PinnedBuffer): boolean {
-  return trackerOf(buffer).slot !== REVOKED;
+  const link = linkOf(buffer);
+  return typeof link === 'object' && link.slot !== REVOKED;
 }
 
 /** @internal */
 export function pinnedSlotOf(buffer: PinnedBuffer): number {
-  if (!isPinnedLive(buffer)) throw bufferFreed(trackerOf(buffer).cause);
-  return trackerOf(buffer).slot;
+  return liveTrackerOf(buffer).slot;
 }
 
-/** @internal A pinned buffer's tracker stays tied to the detached view, and so is never reused. */
+/** @internal */
 export function freePinned(buffer: PinnedBuffer, cause: FreeCause = 'free'): void {
-  const slot = pinnedSlotOf(buffer);
-  const tracker = trackerOf(buffer);
-  tracker.closeView();
-  freeSlot(slot);
-  tracker.revoke(cause);
+  const tracker = liveTrackerOf(buffer);
+  if (tracker.view) tracker.closeView();
+  freeSlot(tracker.slot);
+  setLink(buffer, cause);
+  recyclePinnedTracker(tracker);
 }
 
 /** @internal The pinned buffer that a view looks into, if any. */
 export function ownerOf(view: Uint8Array): PinnedBuffer | undefined {
   const owner: unknown = Object.getOwnPropertyDescriptor(view.buffer, OWNER)?.value;
-  return isPinnedBuffer(owner) && trackerOf(owner).view === view.buffer ? owner : undefined;
+  return isPinnedBuffer(owner) && isPinnedLive(owner) && liveTrackerOf(owner).view === view.buffer ? owner : undefined;
 }
 
 function refuseTransfer(): never {
@@ -61,7 +73,7 @@ function refuseTransfer(): never {
 
 /** Page-locked host memory, which the GPU can copy to and from while the program runs on. */
 export class PinnedBuffer {
-  readonly #tracker: PinnedTracker;
+  #tracker: Link;
   #bytes: Uint8Array | undefined;
   readonly #byteLength: number;
   readonly #origin: Origin;
@@ -85,13 +97,13 @@ export class PinnedBuffer {
   }
 
   #openBytes(): Uint8Array {
-    pinnedSlotOf(this);
+    const tracker = liveTrackerOf(this);
     if (this.#bytes === undefined) {
       // Node 20 crashes on an external ArrayBuffer longer than kMaxLength.
       if (this.#byteLength > kMaxLength) {
         throw outOfRange('byteLength', `at most ${kMaxLength}, the longest Uint8Array of this Node`, this.#byteLength);
       }
-      const view = Object.defineProperties(this.#tracker.openView(), {
+      const view = Object.defineProperties(tracker.openView(), {
         [OWNER]: { value: this },
         transfer: { value: refuseTransfer },
         transferToFixedLength: { value: refuseTransfer },
@@ -148,7 +160,10 @@ export class PinnedBuffer {
   }
 
   static {
-    trackerOf = (buffer) => buffer.#tracker;
+    linkOf = (buffer) => buffer.#tracker;
+    setLink = (buffer, link) => {
+      buffer.#tracker = link;
+    };
     pinnedBytesOf = (buffer) => buffer.#openBytes();
     pinnedLengthOf = (buffer) => buffer.#byteLength;
     pinnedBackendOf = (buffer) => buffer.#origin.backend;

@@ -93,6 +93,7 @@ export function bufferFreed(cause: FreeCause): Error {
 }
 
 const spare: Tracker[] = [];
+const sparePinned: PinnedTracker[] = [];
 const hot = native.hot;
 const freeHotSlot = native.freeSlot;
 let highestSlot = MOST_SPARE_TRACKERS;
@@ -114,6 +115,7 @@ export function sweep(pool?: Pool): Sweep {
   sweeps.everFoundDrops = true;
   // Spare trackers are in V8's old generation, so only a full collection would find the next buffer dropped with one.
   spare.length = 0;
+  sparePinned.length = 0;
   if (notesBySlot.size > 0) for (const slot of result.collectedSlots) noteDropped(slot);
   return result;
 }
@@ -144,6 +146,15 @@ export function acquireTracker(): Tracker {
 /** Keeps a device buffer's tracker, once its slot is empty, for the next allocation. */
 export function recycleTracker(tracker: Tracker): void {
   if (spare.length < MOST_SPARE_TRACKERS) spare.push(tracker);
+}
+
+export function acquirePinnedTracker(): PinnedTracker {
+  return sparePinned.pop() ?? (newTracker(true) as PinnedTracker);
+}
+
+/** As `recycleTracker`, once the tracker's view is closed too. */
+export function recyclePinnedTracker(tracker: PinnedTracker): void {
+  if (sparePinned.length < MOST_SPARE_TRACKERS) sparePinned.push(tracker);
 }
 
 /** Whether a tracker would only take memory: the live buffers are at a new peak, beyond what can be kept spare. */

@@ -86,3 +86,14 @@ test('an attempt to transfer it leaves nothing dangling', () => {
   ca.allocPinned(4 * MiB).bytes.fill(2);
   expect(moved?.includes(2) ?? false).toBe(false);
 });
+
+test('a freed buffer and its view stay dead when the cache gives their memory to the next', () => {
+  const first = ca.allocPinned(64);
+  const { address, bytes } = first;
+  first.free();
+  const second = ca.allocPinned(64);
+  second.bytes.fill(7);
+  expect([second.address, first.freed, bytes.length]).toEqual([address, true, 0]);
+  for (const use of [() => first.bytes, () => first.ptr, () => first.free()]) expect(use).toThrow(/freed by free/);
+  expect([second.freed, second.bytes[63], ca.pinnedStats().liveBuffers]).toEqual([false, 7, 1]);
+});
