@@ -1,10 +1,12 @@
-// Ours, PyTorch's and CUB's real allocators side by side, without a GPU. --ours-only gives our memory figures alone.
-//   npm run bench:peers -- [FOLDER | TRACE]... [--memory-only | --ours-only] [--chart FILE.svg]
+// Ours, PyTorch's and CUB's real allocators side by side, without a GPU. --ours-only gives our memory figures alone,
+// and --time-only just the patterns of use from JavaScript, against PyTorch's pair.
+//   npm run bench:peers -- [FOLDER | TRACE]... [--memory-only | --ours-only | --time-only] [--chart FILE.svg]
 const { execFileSync } = require('node:child_process');
 const { mkdtempSync, rmSync, writeFileSync } = require('node:fs');
 const { cpus, tmpdir } = require('node:os');
 const { join } = require('node:path');
 const { parseArgs } = require('node:util');
+const { PATTERNS } = require('../dist/cli/patterns.js');
 const { formatTable } = require('../dist/cli/table.js');
 const { drawChart } = require('./peers/chart.js');
 const { formatMemory, formatSurvivors, geometricMean } = require('./peers/memory.js');
@@ -85,6 +87,31 @@ function compareTime(traces) {
   );
 }
 
+/**
+ * As in `compareTime`, the sides take turns and the best round of each counts.
+ * @returns {void}
+ */
+function comparePatterns() {
+  const names = [...PATTERNS.keys()];
+  const rounds = Array.from({ length: ROUNDS }, () => [
+    run(TORCH, 'hot'),
+    ...names.map((name) => run(JAVASCRIPT, 'pattern', name)),
+  ]);
+  const times = rounds[0].map((_, side) => Math.min(...rounds.map((round) => round[side])));
+  const rows = ["PyTorch expandable's bare pair, C++", ...names.map((name) => `ours, JavaScript: ${name}`)].map(
+    (name, side) => [name, `${times[side].toFixed(0)} (${(times[side] / times[0]).toFixed(2)})`],
+  );
+  console.log(`\nns per buffer (and as a share of PyTorch's)\n${formatTable(rows, 1)}`);
+}
+
+/** @returns {void} */
+function describeMachine() {
+  console.log(
+    `${cpus().length} cores of ${cpus()[0].model.trim()}, Node ${process.version}. No GPU: ours runs on the simulated driver,`,
+  );
+  console.log("and the peers on a counting stand-in for the runtime. The driver's times are modelled, not measured.");
+}
+
 /** @returns {void} */
 function measureOurs() {
   /** @type {(command: string[], ...words: string[]) => number} */
@@ -112,23 +139,24 @@ async function main() {
   const options = /** @type {const} */ ({
     'memory-only': { type: 'boolean' },
     'ours-only': { type: 'boolean' },
+    'time-only': { type: 'boolean' },
     chart: { type: 'string' },
   });
   const { values, positionals } = parseArgs({ options, allowPositionals: true });
   const files = findTraces(positionals.length > 0 ? positionals : [join(ROOT, 'workloads')]);
   if (files.length === 0) throw new Error(`No traces in ${positionals.join(', ')}`);
   if (values['ours-only'] && values.chart) throw new Error('The chart needs the peers: leave out --ours-only');
+  if (values['time-only'] && (values['memory-only'] || values['ours-only'] || values.chart || positionals.length > 0))
+    throw new Error('--time-only takes no traces and no other option');
   const peers = values['ours-only'] ? ['ours'] : Object.keys(PEERS);
   if (!values['ours-only'])
     execFileSync('bash', [join(ROOT, 'test', 'peers', 'build.sh'), CACHE], { stdio: 'inherit' });
+  describeMachine();
+  if (values['time-only']) return comparePatterns();
   const folder = mkdtempSync(join(tmpdir(), 'peers-'));
   try {
     const traces = await Promise.all(files.map((file) => flatten(file, folder)));
     const names = traces.map(({ name }) => name);
-    console.log(
-      `${cpus().length} cores of ${cpus()[0].model.trim()}, Node ${process.version}. No GPU: ours runs on the simulated driver,`,
-    );
-    console.log("and the peers on a counting stand-in for the runtime. The driver's times are modelled, not measured.");
     const memory = measureEach(peers, 'memory', traces);
     console.log(formatMemory(names, memory));
     if (values.chart) writeFileSync(values.chart, drawChart(names, memory));
@@ -143,6 +171,7 @@ async function main() {
     );
     if (values['memory-only'] || values['ours-only']) return;
     compareTime(traces);
+    comparePatterns();
     measureOurs();
   } finally {
     rmSync(folder, { recursive: true });

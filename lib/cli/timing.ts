@@ -1,7 +1,9 @@
 // Time per alloc and free, within a budget: a real driver can take milliseconds a call, so no count of events is safe.
 
-import { Allocator } from '../index.js';
+import { Allocator, configure, shutdown } from '../index.js';
 import type { Trace } from '../trace/trace.js';
+import type { BackendInUse } from './backend.js';
+import { PATTERNS } from './patterns.js';
 import { type AllocatorOptions, Player } from './player.js';
 
 export interface Timing {
@@ -22,6 +24,25 @@ export function timeHotLoop(options: AllocatorOptions): number {
   using allocator = new Allocator(options);
   allocator.alloc(HOT_LOOP_BYTES).free();
   return fastestBatch((pairs) => timePairs(allocator, pairs));
+}
+
+/** Times each pattern on the default pools, and then shuts those down. */
+export function timePatterns({ backend, device }: BackendInUse): { name: string; nsPerPair: number }[] {
+  configure({ backend });
+  try {
+    return [...PATTERNS].map(([name, makeLoop]) => {
+      const loop = makeLoop(device);
+      loop(1);
+      const nsPerPair = fastestBatch((pairs) => {
+        const start = performance.now();
+        const done = loop(pairs);
+        return ((performance.now() - start) * pairs) / done;
+      });
+      return { name, nsPerPair };
+    });
+  } finally {
+    shutdown();
+  }
 }
 
 /** Nanoseconds per pair in the fastest batch, as noise only ever adds time. `timeBatch` returns milliseconds. */

@@ -7,28 +7,23 @@ const PACKAGE = '../../dist/index.js';
 
 /**
  * The least time per pair over batches of at least 3 ms, as the C++ side measures it.
- * @param {(pairs: number) => void} run
+ * @param {(pairs: number) => number} run returns how many pairs it did
  * @returns {number}
  */
 function timePairs(run) {
   let best = Number.POSITIVE_INFINITY;
   for (let pairs = 256, batches = 0; batches < 100; ) {
     const start = performance.now();
-    run(pairs);
+    const done = run(pairs);
     const elapsed = performance.now() - start;
     if (elapsed < 3) pairs *= 2;
-    else [best, batches] = [Math.min(best, (elapsed * 1e6) / pairs), batches + 1];
+    else [best, batches] = [Math.min(best, (elapsed * 1e6) / done), batches + 1];
   }
   return best;
 }
 
-/** @returns {(pairs: number) => void} */
-function hotLoop() {
-  const { alloc, free } = require(PACKAGE);
-  return (pairs) => {
-    for (let pair = 0; pair < pairs; pair++) free(alloc(1024));
-  };
-}
+/** @type {(name: string) => (pairs: number) => number} */
+const loopOf = (name) => require('../../dist/cli/patterns.js').PATTERNS.get(name)(0);
 
 /**
  * @param {string} path
@@ -94,7 +89,7 @@ async function twoWorkers() {
 
 /** @returns {void} */
 function work() {
-  const run = hotLoop();
+  const run = loopOf('bare pair');
   const now = () => Number(process.hrtime.bigint()) / 1e6;
   parentPort?.on('message', (milliseconds) => {
     const start = now();
@@ -113,7 +108,8 @@ function importTime() {
 
 /** @type {Record<string, (argument: string) => number | Promise<number>>} */
 const MEASURES = {
-  hot: () => timePairs(hotLoop()),
+  hot: () => timePairs(loopOf('bare pair')),
+  pattern: (name) => timePairs(loopOf(name)),
   warm: warmReplay,
   million: millionBuffers,
   workers: twoWorkers,

@@ -157,6 +157,12 @@ describe('bench', () => {
     expect(json).toMatchObject({ passes: 12, workloads: [{ cardBytes: 16 * GiB, streams: 1 }] });
     expect(results[1]).toMatchObject({ onTightDevice: null, idleBytes: 5 * GiB });
     expect(results[1].onCard.modelledDriverMs).toBeCloseTo((2 * 90 + 0.1 * 16 * 1024) / 1000, 4);
+    expect(json.patterns.map(({ name, nsPerPair }) => [name, nsPerPair > 0])).toEqual([
+      ['bare pair', true],
+      ['with a stream, and ptr read', true],
+      ['the same, in scopes of 20', true],
+      ['pinned pair', true],
+    ]);
     expect(json.hotLoop.results.map(({ setting }) => setting)).toEqual(results.map(({ setting }) => setting));
   });
 

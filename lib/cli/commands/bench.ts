@@ -18,7 +18,7 @@ import { type ShowProgress, withProgress } from '../progress.js';
 import { RawDriver } from '../raw-driver.js';
 import { streamsCaveat, streamsInUse } from '../streams.js';
 import { formatTable } from '../table.js';
-import { HOT_LOOP_BYTES, timeHotLoop, timeTrace } from '../timing.js';
+import { HOT_LOOP_BYTES, timeHotLoop, timePatterns, timeTrace } from '../timing.js';
 import { WORKLOADS, workloadFile } from '../workloads.js';
 
 const OFF = Number.POSITIVE_INFINITY;
@@ -48,6 +48,7 @@ interface Report extends BackendInUse {
   placementBackend: 'host';
   passes: number;
   hotLoop: { bytes: number; results: { setting: string; nsPerPair: number }[] };
+  patterns: { name: string; nsPerPair: number }[];
   baselines: Baselines | null;
   workloads: {
     name: string;
@@ -107,6 +108,7 @@ function measure(traces: Map<string, Trace>, backend: BackendInUse, show: ShowPr
       bytes: HOT_LOOP_BYTES,
       results: eachSetting('hot loop', (options) => ({ nsPerPair: timeHotLoop(options) })),
     },
+    patterns: timePatterns(backend),
     baselines,
     workloads: [...traces].map(([name, trace]) => ({
       name,
@@ -139,6 +141,7 @@ function measureTrace(trace: Trace, options: AllocatorOptions, backend: BackendI
 function formatReport(report: Report): string {
   const { hotLoop, workloads } = report;
   const hotRows = hotLoop.results.map(({ setting, nsPerPair }) => [`  ${setting}`, formatTime(nsPerPair)]);
+  const patternRows = report.patterns.map(({ name, nsPerPair }) => [`  ${name}`, formatTime(nsPerPair)]);
   const notes = [
     'Per pair is one alloc and one free from JavaScript, on a warm cache. Ratios are to the peak live bytes.',
     `Smallest device is the least memory for ${PASSES} passes, with everything freed between them.`,
@@ -155,6 +158,7 @@ function formatReport(report: Report): string {
   return [
     `Backend: ${describeBackend(report)}`,
     `hot loop: one buffer of ${formatSize(hotLoop.bytes)}\n${formatTable([['  setting', 'per pair'], ...hotRows], 1)}`,
+    `patterns of use: small buffers, with the default setting\n${formatTable([['  pattern', 'per pair'], ...patternRows], 1)}`,
     ...(report.baselines ? formatBaselines(report.baselines, report) : []),
     ...workloads.map(formatWorkload),
     notes.join('\n'),

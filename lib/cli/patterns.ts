@@ -1,0 +1,59 @@
+// The ways in which programs take a buffer from a warm cache, as loops to time. `bench:peers` times them too.
+
+import { alloc, allocPinned, free, Stream, scope } from '../index.js';
+
+const BYTES = 1024;
+const BUFFERS_PER_SCOPE = 20;
+
+/** Allocates and frees at least `count` buffers, and returns how many. */
+type Loop = (count: number) => number;
+
+/** Takes each pointer, as a kernel's launch would, so that the compiler cannot leave out making it. */
+const launch = { pointer: 0n };
+
+function bare(device: number): Loop {
+  const options = device === 0 ? undefined : { device };
+  return (count) => {
+    for (let done = 0; done < count; done++) free(alloc(BYTES, options));
+    return count;
+  };
+}
+
+function onStream(device: number): Loop {
+  const stream = new Stream({ device });
+  return (count) => {
+    for (let done = 0; done < count; done++) {
+      const buffer = alloc(BYTES, { stream });
+      launch.pointer = buffer.ptr;
+      free(buffer);
+    }
+    return count;
+  };
+}
+
+function inScopes(device: number): Loop {
+  const stream = new Stream({ device });
+  const step = (): void => {
+    for (let index = 0; index < BUFFERS_PER_SCOPE; index++) launch.pointer = alloc(BYTES, { stream }).ptr;
+  };
+  return (count) => {
+    let done = 0;
+    for (; done < count; done += BUFFERS_PER_SCOPE) scope(step);
+    return done;
+  };
+}
+
+function pinned(): Loop {
+  return (count) => {
+    for (let done = 0; done < count; done++) free(allocPinned(BYTES));
+    return count;
+  };
+}
+
+/** Each makes its loop, on the default pools. `shutdown()` closes the streams. */
+export const PATTERNS: ReadonlyMap<string, (device: number) => Loop> = new Map([
+  ['bare pair', bare],
+  ['with a stream, and ptr read', onStream],
+  [`the same, in scopes of ${BUFFERS_PER_SCOPE}`, inScopes],
+  ['pinned pair', pinned],
+]);
