@@ -11,6 +11,10 @@ Bytes beyondDemand(Bytes unmapped, double slack, const Situation& situation) {
   return minusOrZero(situation.held + unmapped, allowed);
 }
 
+bool onlyJustFits(const Situation& situation) {
+  return situation.history.demand > situation.capacity() - (situation.capacity() / 16);
+}
+
 }  // namespace
 
 // Each move widens the slack, so a workload whose shapes never repeat settles at some size instead of moving for ever.
@@ -30,8 +34,7 @@ Bytes toReleaseVoluntarily(Bytes unmapped, const Situation& situation) {
   const History& history = situation.history;
   // Without room, the request would then have to wait for that release.
   if (history.voluntaryReleases >= history.demand / 2 || unmapped > situation.room) return 0;
-  // A few handles of idle memory are not worth the calls.
-  if (beyondDemand(unmapped, 0, situation) <= 40 * kMiB) return 0;
+  if (onlyJustFits(situation)) return 0;  // the pool can hold little beyond its demand in any case
   return std::min(unmapped, beyondDemand(unmapped, kSlack, situation));
 }
 
@@ -40,8 +43,7 @@ Bytes toReleaseVoluntarily(Bytes unmapped, const Situation& situation) {
 // A pool that is short only because another has cache is in no such danger.
 Bytes restartBelow(const Situation& situation) {
   const History& history = situation.history;
-  const bool onlyJustFits = history.demand > situation.capacity() - (situation.capacity() / 16);
-  return onlyJustFits && !history.sharesDevice ? history.demand / 256 : 0;
+  return onlyJustFits(situation) && !history.sharesDevice ? history.demand / 256 : 0;
 }
 
 // The best handle fills much of the gap, runs little past it, and comes from a small free block, which is of least use.
