@@ -1,11 +1,12 @@
 // Scopes: whatever is allocated while a function runs, awaits included, is freed when it ends.
 
 import { freeBuffer, isLive, needsFreeing, type PooledBuffer } from './buffers/any-buffer.js';
-import { parentOf } from './buffers/device-buffer.js';
+import { freeTracked, parentOf } from './buffers/device-buffer.js';
 import { checkBoolean, checkOptions, wrongType } from './common/errors.js';
 import { runOutsideScopes, Scope } from './lifetime/active-scopes.js';
 import { type Follower, follow, isGenerator } from './lifetime/generators.js';
 import { reachableFrom } from './lifetime/reachable.js';
+import { kept } from './lifetime/tracker.js';
 import { markRecording } from './observe/record.js';
 import { emptyCacheInBackground, emptyCacheNow } from './pools/empty-cache.js';
 import type { Pool } from './pools/pool.js';
@@ -22,10 +23,11 @@ function sparedBy(result: unknown): Set<object> | undefined {
 function end(ending: Scope, result: unknown): Pool[] {
   const { held, pools, parent } = ending.end();
   for (const pool of pools) parent?.addPool(pool);
-  const spared = held.length > 0 ? sparedBy(result) : undefined;
+  const spared = held.some(needsFreeing) ? sparedBy(result) : undefined;
   for (const buffer of held) {
+    if (kept.has(buffer)) continue;
     if (spared?.has(buffer)) parent?.add(buffer);
-    else if (isLive(buffer as PooledBuffer)) freeBuffer(buffer, 'scope');
+    else if (!freeTracked(buffer, 'scope') && isLive(buffer as PooledBuffer)) freeBuffer(buffer, 'scope');
   }
   if (!parent || parent.ended) markRecording();
   return pools;

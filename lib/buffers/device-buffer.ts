@@ -145,11 +145,11 @@ export function freeDevice(buffer: DeviceBuffer, cause: FreeCause = 'free'): voi
 }
 
 /** @internal The common case of `freeDevice`, kept short for V8 to inline. Returns false if it did not apply. */
-export function freeTracked(value: unknown): boolean {
+export function freeTracked(value: unknown, cause: FreeCause = 'free'): boolean {
   const link = isDeviceBuffer(value) && linkOf(value);
   if (typeof link !== 'object' || link.slot === REVOKED) return false;
   freeSlot(link.slot);
-  setLink(value as DeviceBuffer, 'free');
+  setLink(value as DeviceBuffer, cause);
   recycleTracker(link as Tracker);
   return true;
 }

@@ -1,6 +1,9 @@
 // The ways in which programs take a buffer from a warm cache, as loops to time. `bench:peers` times them too.
 
-import { alloc, allocPinned, free, Stream, scope } from '../index.js';
+import * as api from '../index.js';
+
+// Taken once, as a program's `import` or `require` does. Compiled to CommonJS, each call would go through a getter.
+const { alloc, allocPinned, free, Stream, scope } = api;
 
 const BYTES = 1024;
 const BUFFERS_PER_SCOPE = 20;

@@ -1,5 +1,5 @@
 // Which scope is running, across awaits, and the buffers that each one will free.
-import type { AsyncLocalStorage } from 'node:async_hooks';
+import { AsyncLocalStorage, executionAsyncId } from 'node:async_hooks';
 import type { Pool } from '../pools/pool.js';
 
 const FEWEST_TO_COMPACT = 256;
@@ -7,13 +7,35 @@ const FEWEST_TO_COMPACT = 256;
 /** A buffer, of whose kinds this layer knows nothing. */
 type Held = object;
 
-let current: AsyncLocalStorage<Scope | undefined> | undefined;
+const current = new AsyncLocalStorage<Scope | undefined>();
+
+/** Matches no async id. */
+const NOWHERE = -1;
+// The scope whose function is on the stack, and the async context that it was called in. Until a bound callback enters
+// another context, this answers for `getStore`, which on Node 20 calls into C++.
+const onStack: { scope: Scope | undefined; asyncId: number } = { scope: undefined, asyncId: NOWHERE };
+
+function activeScope(): Scope | undefined {
+  return onStack.asyncId === executionAsyncId() ? onStack.scope : current.getStore();
+}
+
+function runIn<T>(inner: Scope | undefined, fn: () => T): T {
+  const { scope, asyncId } = onStack;
+  onStack.scope = inner;
+  onStack.asyncId = executionAsyncId();
+  try {
+    return current.run(inner, fn);
+  } finally {
+    onStack.scope = scope;
+    onStack.asyncId = asyncId;
+  }
+}
 
 export const scopes = {
   /** How many have begun and not ended. While it is 0, an allocation need not look for its scope. */
   open: 0,
   adopt(buffer: Held, pool?: Pool): void {
-    const active = current?.getStore();
+    const active = activeScope();
     active?.add(buffer);
     if (pool?.shared === false) active?.addPool(pool);
   },
@@ -23,7 +45,7 @@ let disableQueued = false;
 
 function disableIfIdle(): void {
   disableQueued = false;
-  if (scopes.open === 0) current?.disable();
+  if (scopes.open === 0) current.disable();
 }
 
 // An enabled AsyncLocalStorage slows every promise in the process. But switching it costs more than a small scope does,
@@ -43,7 +65,7 @@ export class Scope {
   #pools: Set<Pool> | undefined;
   #watched = false;
   #compactAt = FEWEST_TO_COMPACT;
-  parent: Scope | undefined = current?.getStore();
+  parent: Scope | undefined = activeScope();
 
   /** `needsFreeing` is false for a buffer that has been freed or marked `keep()`. */
   constructor(private readonly needsFreeing: (buffer: Held) => boolean) {
@@ -55,8 +77,7 @@ export class Scope {
   }
 
   run<T>(fn: () => T): T {
-    current ??= new (require('node:async_hooks') as typeof import('node:async_hooks')).AsyncLocalStorage();
-    return current.run(this, fn);
+    return runIn(this, fn);
   }
 
   add(buffer: Held): void {
@@ -92,7 +113,7 @@ export class Scope {
   /** Hands over all that the scope refers to, as a timer or socket may keep the scope alive for long after. */
   end(): { held: Held[]; pools: Pool[]; parent: Scope | undefined } {
     const contents = {
-      held: (this.#buffers ?? []).filter(this.needsFreeing),
+      held: this.#buffers ?? [],
       pools: this.#pools ? [...this.#pools] : [],
       parent: this.parent,
     };
@@ -107,10 +128,10 @@ export class Scope {
 
 /** Lets go of the buffers marked `keep()`, so that a collection can find those that were then dropped. */
 export function compactActiveScopes(): void {
-  for (let active = current?.getStore(); active; active = active.parent) active.compact();
+  for (let active = activeScope(); active; active = active.parent) active.compact();
 }
 
 export function runOutsideScopes<T>(fn: () => T): T {
   // With no scope open there is none to leave, and `run` would start tracking promises.
-  return current && scopes.open !== 0 ? current.run(undefined, fn) : fn();
+  return scopes.open !== 0 ? runIn(undefined, fn) : fn();
 }

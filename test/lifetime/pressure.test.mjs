@@ -45,12 +45,11 @@ describe('onPressure', () => {
       evictWith(whenEmpty);
       add(30);
       cache.length = 0;
-      add(16);
-      expect(ca.stats()).toMatchObject({ collected: 16, ooms: 0 });
+      add(8);
+      expect([cache.length, calls]).toEqual([8, 31]);
       cache.length = 0;
-      calls = 0;
-      add(16);
-      expect(calls).toBe(0);
+      add(12);
+      expect([cache.length, calls]).toEqual([12, 31]);
     });
   });
 

@@ -1,3 +1,4 @@
+import { AsyncResource } from 'node:async_hooks';
 import { createRequire } from 'node:module';
 import { beforeEach, describe, expect, test } from 'vitest';
 
@@ -234,6 +235,17 @@ describe('scopes in time', () => {
     const early = turn().then(() => ca.alloc(MiB));
     await ca.scope(async () => void (await early));
     expect((await early).freed).toBe(false);
+  });
+
+  test('a bound callback belongs to the scope that bound it, whichever one calls it', () => {
+    const outside = AsyncResource.bind(() => ca.alloc(MiB));
+    const buffers = [];
+    ca.scope(() => {
+      const outer = AsyncResource.bind(() => ca.alloc(MiB));
+      ca.scope(() => void buffers.push(outside(), outer(), ca.alloc(MiB)));
+      expect(freed(buffers)).toEqual([false, false, true]);
+    });
+    expect(freed(buffers)).toEqual([false, true, true]);
   });
 
   test('one that outlives its parent still frees its own, and its result belongs to nobody', async () => {
