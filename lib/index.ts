@@ -39,3 +39,4 @@ export type { Snapshot, SnapshotBlock, SnapshotFrame, SnapshotSegment } from './
 export { type Batch, type Prefetched, type PrefetchOptions, prefetch } from './prefetch.js';
 export { scope, unscoped } from './scope.js';
 export { Stream } from './streams/stream.js';
+export { withContext } from './with-context.js';

@@ -2,8 +2,6 @@
 
 const TYPES = {
   CUresult: 'int',
-  CUdevice: 'int',
-  CUcontext: 'void *',
   cudaStream_t: 'void *',
   cublasHandle_t: 'void *',
   cublasStatus_t: 'int',
@@ -25,14 +23,7 @@ const FAILURES = {
   CUBLAS_STATUS_NOT_SUPPORTED: 15,
 };
 
-const DRIVER_FUNCTIONS = [
-  'CUresult cuDriverGetVersion(_Out_ int *version)',
-  'CUresult cuDeviceGet(_Out_ CUdevice *device, int ordinal)',
-  'CUresult cuDevicePrimaryCtxRetain(_Out_ CUcontext *context, CUdevice device)',
-  'CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device)',
-  'CUresult cuCtxPushCurrent_v2(CUcontext context)',
-  'CUresult cuCtxPopCurrent_v2(_Out_ CUcontext *context)',
-];
+const DRIVER_FUNCTIONS = ['CUresult cuDriverGetVersion(_Out_ int *version)'];
 
 const CUBLAS_FUNCTIONS = [
   'cublasStatus_t cublasCreate_v2(_Out_ cublasHandle_t *handle)',

@@ -1,5 +1,5 @@
 // cuBLAS over the cuda backend. A call only queues its work, on the stream that the handle was given.
-const { alloc } = require('cuda-allocator');
+const { alloc, devices, withContext } = require('cuda-allocator');
 const koffi = require('koffi');
 const { TYPES, CONSTANTS, FAILURES, DRIVER_FUNCTIONS, CUBLAS_FUNCTIONS } = require('./cublas-api.js');
 const { loadBlas } = require('./load.js');
@@ -7,7 +7,7 @@ const { loadBlas } = require('./load.js');
 const { CUBLAS_OP_N, CUBLAS_OP_T, CUBLAS_SIDE_LEFT } = CONSTANTS;
 const WINDOWS = process.platform === 'win32';
 const OLDEST_CUBLAS = 11;
-const WORKSPACE = '32MiB';
+const HOPPER = 9;
 const REMEDY = 'Install the CUDA toolkit, or set CUDA_ALLOCATOR_BACKEND=host to use OpenBLAS instead.';
 
 for (const [name, type] of Object.entries(TYPES)) koffi.alias(name, type);
@@ -69,20 +69,12 @@ function openCublas(stream) {
   const cublas = bind(loadBlas('cuBLAS', files, REMEDY), CUBLAS_FUNCTIONS, FAILURES);
 
   // Our pointers belong to the device's primary context, and cuBLAS works in whichever context is current.
-  const device = output(driver.cuDeviceGet, stream.device);
-  const context = output(driver.cuDevicePrimaryCtxRetain, device);
   /** @type {<T>(action: () => T) => T} */
-  const inContext = (action) => {
-    driver.cuCtxPushCurrent_v2(context);
-    try {
-      return action();
-    } finally {
-      output(driver.cuCtxPopCurrent_v2);
-    }
-  };
+  const inContext = (action) => withContext(action, { device: stream.device });
 
-  // With this, cuBLAS's scratch memory counts in our stats and under our limit.
-  const workspace = alloc(WORKSPACE, { stream, label: 'cuBLAS workspace' }).keep();
+  // With this, cuBLAS's scratch memory counts in our stats and under our limit. The sizes are NVIDIA's advice.
+  const major = devices()[stream.device].computeCapability?.major ?? 0;
+  const workspace = alloc(major >= HOPPER ? '32MiB' : '4MiB', { stream, label: 'cuBLAS workspace' }).keep();
   const handle = inContext(() => output(cublas.cublasCreate_v2));
   inContext(() => {
     cublas.cublasSetStream_v2(handle, stream.handle); // first, as it resets the workspace
@@ -107,7 +99,6 @@ function openCublas(stream) {
     close() {
       inContext(() => cublas.cublasDestroy_v2(handle));
       workspace.free();
-      driver.cuDevicePrimaryCtxRelease_v2(device);
     },
   };
 }

@@ -154,6 +154,7 @@ interface Native {
   cApi(): object;
   devicesInUse(): number[];
   devices(): DeviceInfo[];
+  withContext<T>(pool: number, action: () => T): T;
   shutdown(freeUnclaimed: boolean): number;
 
   openStream(device: number, handle?: bigint): Origin & { id: number; handle: bigint };

@@ -97,6 +97,8 @@ export interface DeviceInfo {
   device: number;
   backend: Backend;
   name: string;
+  /** Such as 8 and 6 for `sm_86`. Null on the host backend. */
+  computeCapability: { major: number; minor: number } | null;
   totalBytes: number;
   /** Null until the program has allocated there, since asking would create a context. */
   freeBytes: number | null;

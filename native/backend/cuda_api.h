@@ -18,6 +18,8 @@ using Event = struct OpaqueEvent*;
 // X(our name, the header's name, value)
 #define CUDA_ALLOCATOR_CONSTANTS(X)                                                        \
   X(kAttributeVirtualMemory, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 102) \
+  X(kAttributeCapabilityMajor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)           \
+  X(kAttributeCapabilityMinor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)           \
   X(kAllocationPinned, CU_MEM_ALLOCATION_TYPE_PINNED, 1)                                   \
   X(kLocationDevice, CU_MEM_LOCATION_TYPE_DEVICE, 1)                                       \
   X(kAccessReadWrite, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                               \

@@ -52,7 +52,7 @@ CudaDevice::~CudaDevice() {
   cu::tryCall(api_.cuDevicePrimaryCtxRelease_v2, id_);
 }
 
-cu::ContextScope CudaDevice::enter() {
+cu::Context CudaDevice::context() {
   if (!hasContext()) {
     const std::lock_guard lock(mutex_);
     if (!hasContext()) {
@@ -62,7 +62,14 @@ cu::ContextScope CudaDevice::enter() {
       context_ = retained;
     }
   }
-  return cu::ContextScope(context_);
+  return context_;
+}
+
+std::pair<int, int> CudaDevice::computeCapability() const {
+  std::pair<int, int> version;
+  cu::call(api_.cuDeviceGetAttribute, &version.first, cu::kAttributeCapabilityMajor, id_);
+  cu::call(api_.cuDeviceGetAttribute, &version.second, cu::kAttributeCapabilityMinor, id_);
+  return version;
 }
 
 DeviceReport CudaDevice::report() {

@@ -18,7 +18,10 @@ class CudaDevice final : public Device {
   CudaDevice(const CudaDevice&) = delete;
   CudaDevice& operator=(const CudaDevice&) = delete;
 
-  cu::ContextScope enter();
+  cu::Context context();
+  cu::ContextScope enter() { return cu::ContextScope(context()); }
+  // Major and minor. It creates no context.
+  std::pair<int, int> computeCapability() const;
   bool hasContext() const override { return context_.load() != nullptr; }
 
   MemoryTraits traits() const override { return {total_, 2 * kMiB, false, false}; }

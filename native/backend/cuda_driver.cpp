@@ -100,11 +100,6 @@ Driver load() {
   return loaded;
 }
 
-void popContext() {
-  Context popped = nullptr;
-  tryCall(api().cuCtxPopCurrent_v2, &popped);
-}
-
 }  // namespace
 
 const Driver& driver() {
@@ -141,14 +136,11 @@ RelaxedCapture::~RelaxedCapture() {
   if (mode_ != kCaptureModeRelaxed) tryCall(api().cuThreadExchangeStreamCaptureMode, &mode_);
 }
 
-ContextScope::ContextScope(Context context) {
-  call(api().cuCtxPushCurrent_v2, context);
-  relaxed_.emplace();
-}
+CurrentContext::CurrentContext(Context context) { call(api().cuCtxPushCurrent_v2, context); }
 
-ContextScope::~ContextScope() {
-  relaxed_.reset();
-  popContext();
+CurrentContext::~CurrentContext() {
+  Context popped = nullptr;
+  tryCall(api().cuCtxPopCurrent_v2, &popped);
 }
 
 }  // namespace cuda_allocator::cu

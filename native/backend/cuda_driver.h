@@ -66,16 +66,23 @@ class RelaxedCapture {
   int mode_ = kCaptureModeRelaxed;
 };
 
+// Makes a context current, then restores the previous one.
+class CurrentContext {
+ public:
+  explicit CurrentContext(Context context);
+  ~CurrentContext();
+  CurrentContext(const CurrentContext&) = delete;
+  CurrentContext& operator=(const CurrentContext&) = delete;
+};
+
 // Makes a context current and relaxes the capture mode, then restores both.
 class ContextScope {
  public:
-  explicit ContextScope(Context context);
-  ~ContextScope();
-  ContextScope(const ContextScope&) = delete;
-  ContextScope& operator=(const ContextScope&) = delete;
+  explicit ContextScope(Context context) : current_(context) {}
 
  private:
-  std::optional<RelaxedCapture> relaxed_;
+  CurrentContext current_;
+  RelaxedCapture relaxed_;
 };
 
 }  // namespace cuda_allocator::cu

@@ -1,6 +1,7 @@
 // Opening, configuring, reading and closing pools.
 #include <unordered_set>
 
+#include "backend/cuda_device.h"
 #include "binding/glue.h"
 #include "include/cuda_allocator.h"
 #include "runtime/configuration.h"
@@ -160,6 +161,32 @@ Napi::Value devicesInUse(ThreadState& /*state*/, const Info& info) {
   return result;
 }
 
+// Null on the host backend.
+std::shared_ptr<CudaDevice> openCudaDevice(const ChosenBackend& backend, int ordinal) {
+  if (backend.kind != BackendKind::Cuda) return nullptr;
+  return std::static_pointer_cast<CudaDevice>(openDevice(backend, ordinal));
+}
+
+Napi::Value computeCapabilityOf(Napi::Env env, const std::shared_ptr<CudaDevice>& device) {
+  if (!device) return env.Null();
+  const std::pair<int, int> version = device->computeCapability();
+  Napi::Object result = Napi::Object::New(env);
+  result.Set("major", version.first);
+  result.Set("minor", version.second);
+  return result;
+}
+
+// (pool, function). The device is held throughout, so that a shutdown() meanwhile cannot destroy the current context.
+Napi::Value withContext(ThreadState& state, const Info& info) {
+  const std::shared_ptr<CudaDevice> device = openCudaDevice(poolAt(state, info)->backend, poolAt(state, info)->ordinal);
+  std::optional<cu::CurrentContext> current;
+  if (device) current.emplace(device->context());
+  // What the function throws stays pending, and so does a worker's termination.
+  napi_value result = nullptr;
+  napi_call_function(info.Env(), info.Env().Undefined(), info[1], 0, nullptr, &result);
+  return {info.Env(), result};
+}
+
 Napi::Value devices(ThreadState& /*state*/, const Info& info) {
   const Napi::Env env = info.Env();
   const ChosenBackend backend = configuration().backend();
@@ -170,6 +197,7 @@ Napi::Value devices(ThreadState& /*state*/, const Info& info) {
     device.Set("device", ordinal);
     device.Set("backend", nameOf(backend.kind));
     device.Set("name", report.name);
+    device.Set("computeCapability", computeCapabilityOf(env, openCudaDevice(backend, ordinal)));
     device.Set("totalBytes", toNumber(env, report.totalBytes));
     device.Set("freeBytes", toNumberOrNull(env, report.freeBytes));
     if (const PoolPtr pool = backend.kind == BackendKind::Host ? registry().defaultPool(0) : nullptr)
@@ -227,6 +255,7 @@ void exportPools(Exports& exports) {
   exports.add<cApi>("cApi");
   exports.add<devicesInUse>("devicesInUse");
   exports.add<devices>("devices");
+  exports.add<withContext>("withContext");
   exports.add<shutdown>("shutdown");
 }
 

@@ -357,6 +357,15 @@ const cases = {
     assert.equal(pool.alloc(MiB).byteLength, MiB);
   },
 
+  'withContext returns and throws what its function does, and the device has a compute capability'(mode) {
+    ca.configure(mode);
+    assert.equal(ca.withContext(() => ca.withContext(() => ca.alloc(KiB), { device: 0 })).byteLength, KiB);
+    assert.throws(() => ca.withContext(() => assert.fail('from inside')), /from inside/);
+    const [{ computeCapability }] = ca.devices();
+    if (mode.backend === 'host') assert.equal(computeCapability, null);
+    else assert.ok(computeCapability.major >= 3 && Number.isInteger(computeCapability.minor));
+  },
+
   'a closed allocator has freed its buffers, and refuses more'(mode) {
     const pool = open(mode);
     const buffer = pool.alloc(KiB);

@@ -138,6 +138,16 @@ const scenarios = {
       assert.equal(mark, 2);
     },
   },
+  withContext: {
+    calls: ['cuCtxPushCurrent_v2', 'cuDeviceGetAttribute'],
+    run(stamps) {
+      try {
+        ca.withContext(() => stamped(stamps, ca.devices()[0].computeCapability.major * KiB));
+      } finally {
+        assert.deepEqual(sim.contextStack(), []);
+      }
+    },
+  },
   'shutting down': {
     calls: ['cuDevicePrimaryCtxRelease_v2', 'cuMemFreeHost'],
     prepare(stamps) {

@@ -105,6 +105,7 @@ function callsWith(mischief) {
         optional(object({ emptyCache: is(true, false) })),
       ],
       unscoped: [mostly(tagged('function', mischief, result, pickOf('returns', 'resolves', 'thenable')))],
+      withContext: [mostly(tagged('function', mischief, result, pickOf('returns'))), optional(object({ device }))],
       prefetch: [
         mostly(
           tagged(

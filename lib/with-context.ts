@@ -1,0 +1,30 @@
+// Makes a device's primary context current, for calls into other CUDA libraries.
+
+import { types } from 'node:util';
+import { native } from './binding/native.js';
+import { checkDevice, checkOptions, wrongType } from './common/errors.js';
+import { defaultPool } from './pools/shared-pools.js';
+
+let warned = false;
+
+/**
+ * Runs `fn` with the device's primary context current, and then restores the previous one, also on a throw. The context
+ * lives until `shutdown()`. It is current only until `fn` returns, so not after an `await`. On the host backend this
+ * just calls `fn`.
+ *
+ * @example
+ * withContext(() => cublasSscal(handle, count, [2], buffer.ptr, 1), { device: buffer.device });
+ */
+export function withContext<T>(fn: () => T, options?: { device?: number }): T {
+  if (typeof fn !== 'function') throw wrongType('fn', 'a function', fn);
+  const { device = 0 } = checkOptions(options, ['device']);
+  const { pool } = defaultPool(checkDevice(device));
+  if (!warned && (types.isAsyncFunction(fn) || types.isGeneratorFunction(fn))) {
+    warned = true;
+    process.emitWarning(
+      'withContext was given an async function or a generator, but the context is current only until that first returns. Wrap each call that needs the context instead.',
+      { code: 'CUDA_ALLOCATOR_ASYNC_CONTEXT' },
+    );
+  }
+  return native.withContext(pool.open(), fn);
+}
