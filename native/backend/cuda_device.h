@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <future>
 #include <mutex>
 #include <vector>
 
@@ -84,9 +85,13 @@ class CudaDevice final : public Device {
       if (!error.fatal()) throw;
       fatalError_ = error.code;
     }
-    const cu::RelaxedCapture relaxed;
+    // A new thread has no context. This one may have the failed one current, as inside withContext().
+    const auto withoutContext = [&] {
+      const cu::RelaxedCapture relaxed;
+      return cu::tryCall(function, arguments...);
+    };
     // A refusal is final here, and any other kind of error would have the pool try for ever.
-    if (cu::tryCall(function, arguments...) != cu::kSuccess) cu::check(fatalError_, function.name);
+    if (std::async(withoutContext).get() != cu::kSuccess) cu::check(fatalError_, function.name);
   }
   cu::AllocationProperties allocationProperties() const;
 
