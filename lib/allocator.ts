@@ -59,7 +59,7 @@ export class Allocator {
     const pool = Pool.openPrivate(shared, device);
     this.#configured = withOptions(pool, thread);
     openPools.add(pool);
-    dropped.register(this, pool);
+    dropped.register(this.#configured, pool); // which the resizable buffers hold too
     applyPinnedLimit(shared);
   }
 

@@ -14,6 +14,14 @@ export interface OpenedPool extends Origin {
   warning?: string;
 }
 
+export interface Claimed extends Origin {
+  byteLength: number;
+  /** This thread's id for the buffer's pool, good while the buffer is live. */
+  pool: number;
+  resizable: boolean;
+  zero: boolean;
+}
+
 export type NativeLimit = number | { share: number };
 
 export interface SharedOptions {
@@ -80,10 +88,13 @@ export interface RunOutput extends Omit<ModelPort, 'dimNames'> {
 interface Native {
   /**
    * The arguments of `allocateCached` (slot, pool, stream or -1) and of `freeSlot` (slot). A miss sets the slot to -1.
+   * Then the slot whose address is on show, and a flag to set on reading that address.
    */
   hot: Int32Array;
-  /** The size for `allocateCached`. */
+  /** The size for `allocateCached`, and the address on show. */
   hotBytes: Float64Array;
+  /** The address on show, as a bigint. */
+  hotPointer: BigUint64Array;
   allocateCached(): void;
   freeSlot(): void;
   allocate(
@@ -103,14 +114,15 @@ interface Native {
   ): 'ok' | 'short' | 'closed';
   resize(slot: number, bytes: number): 'ok' | 'short' | 'closed';
   maxByteLength(slot: number): number;
-  exposeAddress(slot: number): number;
+  /** Puts the address of the slot in `hot[0]` on show, as `allocateCached` does for its own. */
+  showAddress(): void;
   write(slot: number, offset: number, source: Uint8Array): void;
   read(slot: number, offset: number, target: Uint8Array): void;
   fill(slot: number, byte: number, offset: number, bytes: number): void;
   copy(slot: number, offset: number, sourceSlot: number, sourceOffset: number, bytes: number): void;
   recordStream(slot: number, stream: number): void;
-  transfer(slot: number): number;
-  claim(slot: number, token: number, collect: boolean): (Origin & { byteLength: number }) | undefined;
+  transfer(slot: number, zeroesGrowth: boolean): number;
+  claim(slot: number, token: number, collect: boolean): Claimed | undefined;
   openView(slot: number): ArrayBuffer;
   closeView(slot: number, view: ArrayBuffer): void;
 

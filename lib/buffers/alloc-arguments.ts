@@ -2,6 +2,7 @@
 
 import { checkBoolean, checkDevice, checkOptions, wrongType } from '../common/errors.js';
 import { parseSize } from '../common/size.js';
+import type { Size } from '../common/types.js';
 import { checkStream, type Stream } from '../streams/stream.js';
 
 export interface AllocOptions {
@@ -13,21 +14,37 @@ export interface AllocOptions {
   label?: string;
   /** Fills the buffer with zeros, in order on its stream and without waiting. */
   zero?: boolean;
+  /** Lets `resize` grow the buffer in place up to this size, which may be more than the device has. */
+  maxByteLength?: Size;
 }
 
-const ALLOC_OPTIONS = ['device', 'stream', 'label', 'zero'] as const;
+export interface ParsedAllocOptions extends AllocOptions {
+  maxByteLength?: number;
+}
+
+const ALLOC_OPTIONS = ['device', 'stream', 'label', 'zero', 'maxByteLength'] as const;
 
 export function toBytes(size: unknown): number {
   return typeof size === 'number' && size > 0 && Number.isSafeInteger(size) ? size : parseSize(size, 'size');
 }
 
-export function parseAllocOptions(options: unknown): AllocOptions {
-  const { device, stream, label, zero } = checkOptions(options, ALLOC_OPTIONS);
+/** Passes the usual options several times faster than `checkOptions`, which makes an array of the keys. */
+function isUsual(options: unknown): options is Record<string, unknown> {
+  if (typeof options !== 'object' || options === null || Array.isArray(options)) return false;
+  for (const key in options) if (key !== 'stream' && key !== 'device' && key !== 'zero') return false;
+  return true;
+}
+
+export function parseAllocOptions(options: unknown): ParsedAllocOptions {
+  const { device, stream, label, zero, maxByteLength } = isUsual(options)
+    ? options
+    : checkOptions(options, ALLOC_OPTIONS);
   if (label !== undefined && typeof label !== 'string') throw wrongType('label', 'a string', label);
   return {
     device: device === undefined ? undefined : checkDevice(device),
     stream: stream === undefined ? undefined : checkStream(stream, 'stream'),
     label,
     zero: zero !== undefined && checkBoolean(zero, 'zero'),
+    maxByteLength: maxByteLength === undefined ? undefined : parseSize(maxByteLength, 'maxByteLength'),
   };
 }

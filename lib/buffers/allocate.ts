@@ -1,17 +1,18 @@
 // Turns a request into a buffer. A hit takes only the few lines of `allocatePlain` and `tryCache`.
 
-import { native } from '../binding/native.js';
-import { codedError } from '../common/errors.js';
+import { type Claimed, native } from '../binding/native.js';
+import { codedError, outOfRange } from '../common/errors.js';
 import { scopes } from '../lifetime/active-scopes.js';
 import { notesBySlot, notesFor } from '../lifetime/notes.js';
 import { acquireTracker, isSurplus, recycleTracker, type Tracker } from '../lifetime/tracker.js';
 import type { ConfiguredPool } from '../pools/configured-pool.js';
-import { CLOSED } from '../pools/pool.js';
-import { threadOptions } from '../pools/shared-pools.js';
+import { CLOSED, Pool } from '../pools/pool.js';
+import { defaultPool, defaultPoolsInUse, threadOptions } from '../pools/shared-pools.js';
 import { type Stream, streamIdOn } from '../streams/stream.js';
-import type { AllocOptions } from './alloc-arguments.js';
+import type { ParsedAllocOptions } from './alloc-arguments.js';
 import { DeviceBuffer, fillRange, freeDevice, watchDirectly } from './device-buffer.js';
 import { serveMiss } from './miss.js';
+import { growths } from './resize.js';
 
 const { hot, hotBytes, allocateCached } = native;
 
@@ -52,6 +53,22 @@ export function allocate(configured: ConfiguredPool, bytes: number, stream?: Str
   return buffer;
 }
 
+function allocateResizable(
+  configured: ConfiguredPool,
+  bytes: number,
+  maxByteLength: number,
+  { stream, label, zero = false }: ParsedAllocOptions,
+): DeviceBuffer {
+  if (maxByteLength < bytes) throw outOfRange('maxByteLength', `at least the size, ${bytes}`, maxByteLength);
+  const notes = notesFor(bytes, label, configured.options.captureStacks);
+  const tracker = serveMiss(configured, bytes, stream, notes, maxByteLength);
+  const buffer = DeviceBuffer.of(tracker, bytes, configured.pool.origin);
+  growths.set(buffer, { maxByteLength, zero, configured });
+  if (notes) notesBySlot.set(tracker.slot, notes);
+  if (scopes.open !== 0) scopes.adopt(buffer, configured.pool);
+  return buffer;
+}
+
 /** Queues zeros over a new buffer, and frees it if that fails. */
 export function zeroed(buffer: DeviceBuffer, bytes: number): DeviceBuffer {
   try {
@@ -64,9 +81,13 @@ export function zeroed(buffer: DeviceBuffer, bytes: number): DeviceBuffer {
 }
 
 /** As `allocate`, with options from `parseAllocOptions`. */
-export function allocateWith(configured: ConfiguredPool, bytes: number, options: AllocOptions): DeviceBuffer {
-  const buffer = allocate(configured, bytes, options.stream, options.label);
-  return options.zero ? zeroed(buffer, bytes) : buffer;
+export function allocateWith(configured: ConfiguredPool, bytes: number, options: ParsedAllocOptions): DeviceBuffer {
+  const { stream, label, zero, maxByteLength } = options;
+  const buffer =
+    maxByteLength === undefined
+      ? allocate(configured, bytes, stream, label)
+      : allocateResizable(configured, bytes, maxByteLength, options);
+  return zero ? zeroed(buffer, bytes) : buffer;
 }
 
 /** As `allocate`, with no stream or label. It repeats a few lines so that a hit stays small enough for V8 to inline. */
@@ -78,6 +99,12 @@ export function allocatePlain(configured: ConfiguredPool, bytes: number): Device
   const buffer = DeviceBuffer.of(tracker, bytes, origin);
   if (isSurplus(tracker)) watchDirectly(buffer);
   return buffer;
+}
+
+/** The pool that a claimed buffer grows in. An Allocator's `onPressure` belongs to its thread, and so is left out. */
+function poolOfClaimed({ pool: id, backend, device }: Claimed, collect: boolean): ConfiguredPool {
+  if (defaultPoolsInUse().some((pool) => pool.open() === id)) return defaultPool(device);
+  return { pool: Object.assign(new Pool(false), { id, origin: { backend, device }, collect }), options: {} };
 }
 
 /** Makes this thread the owner of a buffer that `transfer()` gave up. */
@@ -94,6 +121,10 @@ export function claimTransferred(transferId: number, label: string | undefined):
     backend: claimed.backend,
     device: claimed.device,
   });
+  if (claimed.resizable) {
+    const configured = poolOfClaimed(claimed, collect !== false);
+    growths.set(buffer, { maxByteLength: native.maxByteLength(tracker.slot), zero: claimed.zero, configured });
+  }
   if (notes) notesBySlot.set(tracker.slot, { ...notes, byteLength: claimed.byteLength });
   if (scopes.open !== 0) scopes.adopt(buffer);
   return buffer;

@@ -4,8 +4,8 @@ import { native, type Origin } from '../binding/native.js';
 import { perThread } from '../binding/per-thread.js';
 import { waitFor } from '../binding/waits.js';
 import { checkInteger, checkOptions, checkView, outOfRange, wrongType } from '../common/errors.js';
-import type { Backend, TransferToken } from '../common/types.js';
-import { exposeAddress } from '../lifetime/address-guard.js';
+import type { Backend, Size, TransferToken } from '../common/types.js';
+import { exposeAddress, exposePointer } from '../lifetime/address-guard.js';
 import { notesBySlot } from '../lifetime/notes.js';
 import {
   bufferFreed,
@@ -18,8 +18,10 @@ import {
   type Tracker,
 } from '../lifetime/tracker.js';
 import { checkStream, type Stream, streamIdOf } from '../streams/stream.js';
+import { toBytes } from './alloc-arguments.js';
 import { type DeviceCopyEnd, queueCopy } from './async-copy.js';
 import type { PinnedBuffer } from './pinned-buffer.js';
+import { growths, resizeBuffer } from './resize.js';
 
 export interface CopyRange {
   offset?: number;
@@ -84,7 +86,11 @@ export function slotOf(buffer: unknown, name = 'this'): number {
 function slotOfParent(buffer: DeviceBuffer): number {
   const view = viewOf(buffer);
   if (!view) throw bufferFreed(causeOf(linkOf(buffer)));
-  return slotOf(view.parent);
+  const slot = slotOf(view.parent);
+  const end = view.start + lengthOf(buffer);
+  if (end > lengthOf(view.parent))
+    throw new RangeError(`The view ends at byte ${end}, but its buffer has shrunk to ${lengthOf(view.parent)}`);
+  return slot;
 }
 
 /** As `slotOf`, for what only a buffer's owner may do. */
@@ -185,7 +191,7 @@ function restOf(buffer: DeviceBuffer, offset: number): Uint8Array {
 /** Memory on a device. Its operations are ordered on its stream. Every `offset` counts bytes into this buffer. */
 export class DeviceBuffer {
   #tracker: Link;
-  readonly #byteLength: number;
+  #byteLength: number;
   readonly #origin: Origin;
 
   /** Buffers come from `alloc()`. */
@@ -203,7 +209,8 @@ export class DeviceBuffer {
 
   /** The address, for FFI. But for a view's, it is aligned to 256 bytes or more. Keep the buffer while you use it. */
   get ptr(): bigint {
-    return BigInt(addressOf(this));
+    const slot = slotOrRevoked(this.#tracker);
+    return slot === REVOKED ? BigInt(addressOf(this)) : exposePointer(slot);
   }
 
   /** The same address, for libraries that take a number. */
@@ -213,6 +220,33 @@ export class DeviceBuffer {
 
   get byteLength(): number {
     return this.#byteLength;
+  }
+
+  /** The most that `resize` accepts. Without the option of this name, it is `byteLength`. */
+  get maxByteLength(): number {
+    return growths.get(this)?.maxByteLength ?? this.#byteLength;
+  }
+
+  /**
+   * Changes the length in place: `ptr` and the bytes that remain stay as they are. If the pool is short it throws, and
+   * changes nothing.
+   *
+   * @example
+   * const cache = alloc('64MiB', { maxByteLength: '80GiB' });
+   * cache.resize('128MiB');
+   */
+  resize(size: Size): void {
+    const slot = (): number => ownSlotOf(this, 'resize');
+    const bytes = toBytes(size);
+    slot();
+    if (bytes === this.#byteLength) return;
+    const growth = growths.get(this);
+    if (!growth) throw new TypeError('Cannot resize a buffer that was allocated without maxByteLength');
+    if (bytes > growth.maxByteLength) throw outOfRange('size', `at most maxByteLength, ${growth.maxByteLength}`, size);
+    const setLength = (length: number): void => {
+      this.#byteLength = length;
+    };
+    resizeBuffer({ slot, length: () => this.#byteLength, setLength }, bytes, growth);
   }
 
   get backend(): Backend {
@@ -336,7 +370,7 @@ export class DeviceBuffer {
   /** Gives up the buffer, for `claim()` in any thread. This object is then as good as freed. */
   transfer(): TransferToken {
     const slot = ownSlotOf(this, 'transfer');
-    const transferId = native.transfer(slot);
+    const transferId = native.transfer(slot, growths.get(this)?.zero ?? false);
     const label = notesBySlot.get(slot)?.label;
     notesBySlot.delete(slot);
     disown(this, 'transfer');

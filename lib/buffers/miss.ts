@@ -17,6 +17,7 @@ export function serveMiss(
   bytes: number,
   stream: Stream | undefined,
   notes?: Notes,
+  maxBytes?: number,
 ): Tracker {
   warnIfRecordingFailed();
   const label = notes ? nameOf(notes).slice(0, LONGEST_RECORDED_LABEL) : '';
@@ -26,14 +27,20 @@ export function serveMiss(
 
   // `onPressure`, or another thread's shutdown(), may close the pool or the stream between attempts.
   const attempt = (): boolean => {
-    const outcome = native.allocate(tracker.slot, pool.open(), bytes, stream && streamIdOn(stream, pool.origin), label);
+    const [id, streamId] = [pool.open(), stream && streamIdOn(stream, pool.origin)];
+    const outcome =
+      maxBytes === undefined
+        ? native.allocate(tracker.slot, id, bytes, streamId, label)
+        : native.allocateResizable(tracker.slot, id, bytes, maxBytes, streamId, label);
     return outcome === 'closed' ? attempt() : outcome === 'ok';
   };
 
-  if (pool.collect) collectBeforeGrowth(pool, bytes);
-  const outcome = attempt() ? 'ok' : relievePressure(configured, bytes, attempt);
+  // Without virtual memory, a resizable buffer takes its greatest size at once.
+  const needed = maxBytes === undefined || pool.stats().virtualMemory ? bytes : maxBytes;
+  if (pool.collect) collectBeforeGrowth(pool, needed);
+  const outcome = attempt() ? 'ok' : relievePressure(configured, needed, attempt);
   if (outcome === 'ok') return tracker;
 
-  pool.reportFailure(bytes, stream && streamIdOn(stream, pool.origin), label);
-  throw outOfMemory(pool, bytes, outcome);
+  pool.reportFailure(needed, stream && streamIdOn(stream, pool.origin), label);
+  throw outOfMemory(pool, needed, outcome);
 }

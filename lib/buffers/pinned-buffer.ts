@@ -4,7 +4,7 @@ import { kMaxLength } from 'node:buffer';
 import type { Origin } from '../binding/native.js';
 import { outOfRange } from '../common/errors.js';
 import type { Backend } from '../common/types.js';
-import { exposeAddress } from '../lifetime/address-guard.js';
+import { exposeAddress, exposePointer } from '../lifetime/address-guard.js';
 import {
   bufferFreed,
   checkTracker,
@@ -115,7 +115,7 @@ export class PinnedBuffer {
 
   /** The address, for FFI. It is aligned to at least 256 bytes. Keep the buffer for as long as you use it. */
   get ptr(): bigint {
-    return BigInt(exposeAddress(pinnedSlotOf(this)));
+    return exposePointer(pinnedSlotOf(this));
   }
 
   /** The same address, for libraries that take a number. */

@@ -6,6 +6,8 @@ import { sweepSpared } from './tracker.js';
 // Taken at import, so that a test framework's fake timers cannot stop an epoch from ending.
 const { setImmediate, setTimeout } = require('node:timers') as typeof import('node:timers');
 
+const { hot, hotBytes, hotPointer, showAddress } = native;
+
 let endScheduled = false;
 let wakeUp: NodeJS.Timeout | undefined;
 
@@ -23,8 +25,24 @@ function scheduleEnd(): void {
   wakeUp = wakeUp?.refresh() ?? setTimeout(() => {}, 1).unref();
 }
 
+// The newest buffer's address is already in the memory that we share with the addon, which saves a call.
+function expose(slot: number): void {
+  if (!endScheduled) scheduleEnd();
+  if (hot[3] !== slot) {
+    hot[0] = slot;
+    showAddress();
+  }
+  hot[4] = 1;
+}
+
 /** Returns a buffer's address, and protects the buffer until the epoch ends. */
 export function exposeAddress(slot: number): number {
-  if (!endScheduled) scheduleEnd();
-  return native.exposeAddress(slot);
+  expose(slot);
+  return hotBytes[1];
+}
+
+/** As `exposeAddress`. Reading a bigint costs far less than converting a number. */
+export function exposePointer(slot: number): bigint {
+  expose(slot);
+  return hotPointer[0];
 }

@@ -14,6 +14,8 @@ const BORROW = Symbol('borrow');
 interface StreamState extends Origin {
   id: number;
   handle: bigint;
+  /** The last pool that the stream was found to suit, which saves comparing the names of their backends. */
+  suits?: Origin;
 }
 
 const openStreams = perThread('open streams', () => new Set<StreamState>());
@@ -56,11 +58,19 @@ export function deviceOf(stream: Stream): number {
 
 /** @internal The id of a stream that a pool's buffers can be ordered on. */
 export function streamIdOn(stream: Stream, pool: Origin): number {
-  const { id, backend, device } = openState(stream);
-  if (backend === pool.backend && device === pool.device) return id;
-  throw new RangeError(
-    `Expected a stream on ${pool.backend} device ${pool.device}, received one on ${backend} device ${device}`,
-  );
+  const state = openState(stream);
+  if (state.suits !== pool) checkSuits(state, pool);
+  return state.id;
+}
+
+function checkSuits(state: StreamState, pool: Origin): void {
+  const { backend, device } = state;
+  if (backend !== pool.backend || device !== pool.device) {
+    throw new RangeError(
+      `Expected a stream on ${pool.backend} device ${pool.device}, received one on ${backend} device ${device}`,
+    );
+  }
+  state.suits = pool;
 }
 
 /** @internal Returns a ticket: a point on the stream, behind all the work queued so far. */
@@ -93,7 +103,7 @@ export class Stream {
   constructor(options?: { device?: number }, key?: symbol, handle?: bigint) {
     const { device = 0 } = checkOptions(options, ['device']);
     applyEnvironment();
-    this.#state = native.openStream(checkDevice(device), key === BORROW ? handle : undefined);
+    this.#state = { ...native.openStream(checkDevice(device), key === BORROW ? handle : undefined), suits: undefined };
     openStreams.add(this.#state);
     dropped.register(this, this.#state);
   }

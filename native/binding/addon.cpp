@@ -19,8 +19,10 @@ Napi::Object initialize(Napi::Env env, Napi::Object target) {
   });
   NAPI_THROW_IF_FAILED(env, napi_set_instance_data(env, state, nullptr, nullptr), target);
   state->arguments = static_cast<HotArguments*>(arguments->Value().Data());
-  target.Set("hotBytes", Napi::Float64Array::New(env, 1, arguments->Value(), offsetof(HotArguments, bytes)));
-  target.Set("hot", Napi::Int32Array::New(env, 3, arguments->Value(), offsetof(HotArguments, slot)));
+  target.Set("hotBytes", Napi::Float64Array::New(env, 2, arguments->Value(), offsetof(HotArguments, bytes)));
+  target.Set("hotPointer", Napi::TypedArrayOf<std::uint64_t>::New(
+                               env, 1, arguments->Value(), offsetof(HotArguments, pointer), napi_biguint64_array));
+  target.Set("hot", Napi::Int32Array::New(env, 5, arguments->Value(), offsetof(HotArguments, slot)));
 
   Exports exports(target, *state);
   exportPools(exports);

@@ -13,7 +13,7 @@ void throwCurrent(napi_env env) noexcept {
   }
 }
 
-// The two hot calls take no JavaScript values, as converting them would cost more than the work.
+// The hot calls take no JavaScript values, as converting them would cost more than the work.
 napi_value allocateCached(napi_env env, napi_callback_info /*info*/) {
   ThreadState& state = ThreadState::of(env);
   HotArguments& arguments = *state.arguments;
@@ -24,6 +24,7 @@ napi_value allocateCached(napi_env env, napi_callback_info /*info*/) {
     const Stream* stream = arguments.stream < 0 ? nullptr : state.streams.at(arguments.stream).get();
     if (Block* block = entry.pool->tryAllocate(static_cast<std::int64_t>(arguments.bytes), stream)) {
       state.attach(slot, pool, entry, block);
+      state.showAddress(arguments.slot, *block);
     } else {
       arguments.slot = -1;
     }
@@ -38,6 +39,19 @@ napi_value freeSlot(napi_env env, napi_callback_info /*info*/) {
   try {
     Slot& slot = state.slots.at(state.arguments->slot);
     if (slot.block) state.free(slot, FreeCause::Explicit);
+  } catch (...) {
+    throwCurrent(env);
+  }
+  return nullptr;
+}
+
+napi_value showAddress(napi_env env, napi_callback_info /*info*/) {
+  ThreadState& state = ThreadState::of(env);
+  try {
+    const Block* block = state.slots.at(state.arguments->slot).block;
+    if (!block) throw std::logic_error("the tracker has no buffer");
+    state.hideAddress();
+    state.showAddress(state.arguments->slot, *block);
   } catch (...) {
     throwCurrent(env);
   }
@@ -63,12 +77,6 @@ Napi::Value allocate(ThreadState& state, const Info& info) {
 
 Buffer bufferAt(ThreadState& state, const Info& info, std::size_t index = 0) { return state.buffer(idAt(info, index)); }
 
-Napi::Value exposeAddress(ThreadState& state, const Info& info) {
-  Slot& slot = state.slots.at(idAt(info, 0));
-  if (slot.block) slot.expose(state.addressEpoch);
-  return toNumber(info.Env(), slot.block ? slot.block->address : 0);
-}
-
 void write(ThreadState& state, const Info& info) {
   copies::write(bufferAt(state, info), toBytes(info[1]), toSpan(info[2]));
 }
@@ -93,15 +101,16 @@ Napi::Value transfer(ThreadState& state, const Info& info) {
     throw InvalidState("The buffer is an input of a run. Await the run, then transfer it.");
   Slot& slot = state.slots.at(idAt(info, 0));
   const std::uint32_t pool = slot.pool();  // once offered, the block is another thread's to tag
-  const std::uint64_t token = Transfers::instance().offer(buffer);
+  const std::uint64_t token = Transfers::instance().offer(buffer, flagAt(info, 1));
   state.vacate(slot, pool, state.pools.at(pool));
   return toNumber(info.Env(), token);
 }
 
 Napi::Value claim(ThreadState& state, const Info& info) {
   Slot& slot = state.slots.at(idAt(info, 0));
-  const std::optional<Buffer> buffer = Transfers::instance().claim(toBytes(info[1]));
-  if (!buffer) return info.Env().Undefined();
+  const std::optional<Transfers::Offered> offered = Transfers::instance().claim(toBytes(info[1]));
+  if (!offered) return info.Env().Undefined();
+  const Buffer* buffer = &offered->buffer;
   std::uint32_t pool = 0;
   while (pool < state.pools.limit() && !(state.pools.find(pool) && state.pools.at(pool).pool == buffer->pool)) pool++;
   if (pool == state.pools.limit())
@@ -112,6 +121,9 @@ Napi::Value claim(ThreadState& state, const Info& info) {
   result.Set("backend", nameOf(buffer->pool->backend.kind));
   result.Set("device", buffer->pool->ordinal);
   result.Set("byteLength", toNumber(info.Env(), buffer->block->requested()));
+  result.Set("pool", pool);
+  result.Set("resizable", buffer->block->uses && buffer->block->uses->maxBytes > 0);
+  result.Set("zero", offered->zeroesGrowth);
   return result;
 }
 
@@ -138,7 +150,7 @@ void exportBuffers(Exports& exports) {
   exports.addRaw("allocateCached", allocateCached);
   exports.addRaw("freeSlot", freeSlot);
   exports.add<allocate>("allocate");
-  exports.add<exposeAddress>("exposeAddress");
+  exports.addRaw("showAddress", showAddress);
   exports.add<write>("write");
   exports.add<read>("read");
   exports.add<fill>("fill");

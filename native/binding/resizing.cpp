@@ -1,5 +1,6 @@
 // Buffers that change their length in place.
 #include "binding/glue.h"
+#include "runtime/errors.h"
 
 namespace cuda_allocator::binding {
 namespace {
@@ -30,6 +31,7 @@ Napi::Value allocateResizable(ThreadState& state, const Info& info) {
 
 Napi::Value resize(ThreadState& state, const Info& info) {
   const Buffer buffer = state.buffer(idAt(info, 0));
+  if (state.onLoan(buffer.block)) throw InvalidState("The buffer is an input of a run. Await the run, then resize it.");
   return outcomeOf(info.Env(), [&] { buffer.pool->resize(buffer.block, toBytes(info[1])); });
 }
 

@@ -48,12 +48,17 @@ struct BlockGuard {
   FreeCause cause = FreeCause::Swept;
 };
 
-// The arguments of the two hot calls, shared with JavaScript. `allocateCached` answers a miss with a slot of -1.
+// The arguments of the hot calls, shared with JavaScript. `allocateCached` answers a miss with a slot of -1.
 struct HotArguments {
   double bytes;
+  double address;         // of the buffer in `shownSlot`
+  std::uint64_t pointer;  // the same, to be read as a bigint
   std::int32_t slot;
   std::int32_t pool;
   std::int32_t stream;  // -1 for the default stream
+  // One buffer's address, usually the newest's, is on show, so that reading it takes no call.
+  std::int32_t shownSlot;    // -1 if none is
+  std::int32_t addressRead;  // set by JavaScript
 };
 
 struct Sessions;
@@ -80,7 +85,24 @@ class ThreadState {
   void forgetPool(std::uint32_t id);
   Buffer buffer(std::uint32_t slot);
 
+  // Call after `hideAddress`.
+  void showAddress(std::int32_t slot, const Block& block) const noexcept {
+    arguments->shownSlot = slot;
+    arguments->pointer = block.address;
+    arguments->address = static_cast<double>(static_cast<std::int64_t>(block.address));
+  }
+  // Ends the show, and tags the block if JavaScript read its address meanwhile. Call before using tags or the epoch.
+  void hideAddress() noexcept {
+    if (arguments->addressRead != 0) {
+      const Slot* shown = slots.find(arguments->shownSlot);
+      if (shown && shown->block) shown->expose(addressEpoch);
+      arguments->addressRead = 0;
+    }
+    arguments->shownSlot = -1;
+  }
+
   void attach(Slot& slot, std::uint32_t pool, PoolEntry& entry, Block* block) noexcept {
+    hideAddress();
     slot.block = block;
     block->tag = pool;
     entry.liveBuffers++;

@@ -36,6 +36,7 @@ void rewatch(ThreadState& state, const Info& info) {
 
 // Frees the buffers whose trackers are gone, except those whose address may still be in use.
 Napi::Value sweep(ThreadState& state, const Info& info) {
+  state.hideAddress();
   std::vector<std::uint32_t> collected;
   Bytes collectedBytes = 0;
   Bytes sparedBytes = 0;
@@ -66,6 +67,7 @@ Napi::Value sweep(ThreadState& state, const Info& info) {
 }
 
 void endAddressEpoch(ThreadState& state, const Info& /*info*/) {
+  state.hideAddress();
   state.addressEpoch = (state.addressEpoch % Slot::kLastEpoch) + 1;
 }
 

@@ -9,19 +9,24 @@ namespace cuda_allocator {
 
 class Transfers {
  public:
+  struct Offered {
+    Buffer buffer;
+    bool zeroesGrowth;  // the bytes that a resize adds are to be zeroed
+  };
+
   static Transfers& instance() {
     static Transfers& transfers = *new Transfers();  // never destroyed: no driver call may follow the end of main
     return transfers;
   }
 
   // Returns the token that claims the buffer.
-  std::uint64_t offer(const Buffer& buffer) {
+  std::uint64_t offer(const Buffer& buffer, bool zeroesGrowth = false) {
     const std::lock_guard lock(mutex_);
-    unclaimed_.emplace(++lastToken_, buffer);
+    unclaimed_.emplace(++lastToken_, Offered{buffer, zeroesGrowth});
     return lastToken_;
   }
 
-  std::optional<Buffer> claim(std::uint64_t token) {
+  std::optional<Offered> claim(std::uint64_t token) {
     const std::lock_guard lock(mutex_);
     auto found = unclaimed_.extract(token);
     return found ? std::optional(std::move(found.mapped())) : std::nullopt;
@@ -29,16 +34,16 @@ class Transfers {
 
   void freeUnclaimed() {
     std::unique_lock lock(mutex_);
-    const std::map<std::uint64_t, Buffer> unclaimed = std::exchange(unclaimed_, {});
+    const std::map<std::uint64_t, Offered> unclaimed = std::exchange(unclaimed_, {});
     lock.unlock();
-    for (const auto& [token, buffer] : unclaimed) buffer.pool->freeWithoutThrowing(buffer.block);
+    for (const auto& [token, offered] : unclaimed) offered.buffer.pool->freeWithoutThrowing(offered.buffer.block);
   }
 
  private:
   Transfers() = default;
 
   std::mutex mutex_;
-  std::map<std::uint64_t, Buffer> unclaimed_;
+  std::map<std::uint64_t, Offered> unclaimed_;
   // A token from another process, or a guess, should match nothing.
   std::uint64_t lastToken_ = std::uint64_t{std::random_device()()} << 20;
 };

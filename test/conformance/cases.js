@@ -104,6 +104,34 @@ const cases = {
     }
   },
 
+  'resize keeps the pointer and the bytes, and zeroes what it adds, also after a transfer'(mode) {
+    const pool = open(mode);
+    const first = pool.alloc(5 * MiB, { maxByteLength: '8MiB', zero: true, label: 'cache' });
+    const { ptr } = first;
+    first.write(pattern(5 * MiB, 1));
+    const tail = first.subarray(MiB);
+    first.resize(100);
+    assert.throws(() => tail.read(), /has shrunk to 100/);
+    first.resize(5 * MiB);
+    assertSame(tail.read(), new Uint8Array(4 * MiB));
+    first.fill(7, 100);
+    first.resize(100);
+    const buffer = ca.claim(first.transfer());
+    buffer.resize('8MiB');
+    assertSame(buffer.read(), Buffer.concat([pattern(100, 1)], 8 * MiB));
+    assert.equal(buffer.maxByteLength, 8 * MiB);
+    assert.deepEqual(pool.liveBuffers(), [{ ptr, byteLength: 8 * MiB, device: 0, label: 'cache' }]);
+  },
+
+  'a bad resize changes nothing'(mode) {
+    const pool = open(mode);
+    const [fixed, buffer] = [pool.alloc(8), pool.alloc(8, { maxByteLength: 16 })];
+    for (const size of [17, -1, 0.5]) assert.throws(() => buffer.resize(size), RangeError);
+    for (const other of [fixed, buffer.subarray()]) assert.throws(() => other.resize(4), TypeError);
+    assert.throws(() => pool.alloc(8, { maxByteLength: 7 }), RangeError);
+    assert.deepEqual([buffer.byteLength, fixed.maxByteLength, pool.stats().requestedBytes], [8, 8, 16]);
+  },
+
   'an empty buffer has a null pointer and reserves nothing'(mode) {
     const pool = open(mode);
     const buffer = pool.alloc(0);

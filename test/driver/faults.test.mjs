@@ -128,6 +128,24 @@ const scenarios = {
       assert.deepEqual(Buffer.from(view.read()), Buffer.concat([stamps.get(source), 9, 0].map(stampOf)));
     },
   },
+  resizing: {
+    calls: ['cuMemCreate|cuMemAlloc_v2', 'cuMemsetD8Async'],
+    run(stamps) {
+      const buffer = stamped(stamps, KiB, { maxByteLength: 40 * MiB, zero: true });
+      const mark = stamps.get(buffer);
+      // The stamp at the end is checked only while the buffer has its first length.
+      try {
+        buffer.resize(30 * MiB);
+      } catch (error) {
+        assert.equal(buffer.byteLength, KiB);
+        throw error;
+      }
+      stamps.delete(buffer);
+      assert.deepEqual(buffer.read(Buffer.alloc(STAMP), 30 * MiB - STAMP), stampOf(0));
+      buffer.resize(KiB);
+      stamps.set(buffer, mark);
+    },
+  },
   prefetch: {
     calls: ['cuMemcpyHtoDAsync_v2'],
     async run() {

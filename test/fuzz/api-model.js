@@ -281,6 +281,7 @@ class World {
     for (const entry of this.entries) {
       entry.racing = [];
       if (!entry.moved && !(isBuffer(entry) && entry.object && this.isLive(entry))) continue;
+      if (entry.parent && entry.start + entry.size > entry.parent.size) continue;
       if (ownerOf(entry).pool?.mayBeAsleep) continue;
       const read = () => ca.DeviceBuffer.prototype.read.call(entry.object);
       const bytes = entry.kind === 'DeviceBuffer' ? read() : (entry.moved ?? this.bytesOf(entry));
@@ -437,7 +438,10 @@ const EFFECTS = {
     const { transferId } = this.values.truth.get(given[0]).fields;
     const token = this.entries.find(({ id }) => id === transferId);
     freeOnce(token);
-    const claimed = Object.assign(this.addBuffer('DeviceBuffer', result, token.pool), { shadow: token.shadow });
+    const claimed = Object.assign(this.addBuffer('DeviceBuffer', result, token.pool), {
+      shadow: token.shadow,
+      zero: token.zero,
+    });
     if (token.raced) claimed.shadow = undefined;
     assert.equal(claimed.size, token.size);
   },
@@ -468,10 +472,10 @@ const EFFECTS = {
   'DeviceBuffer#dispose': endSelf,
   'DeviceBuffer#transfer'({ self, result }) {
     freeOnce(self);
-    const { pool, size, shadow } = self;
+    const { pool, size, shadow, zero } = self;
     this.values.truth.set(result, { fields: result });
     const raced = this.entries.some(({ racing }) => racing?.includes(self));
-    this.add('token', result, { id: result.transferId, pool, size, shadow, raced });
+    this.add('token', result, { id: result.transferId, pool, size, shadow, zero, raced });
   },
   'DeviceBuffer#subarray'({ self, result, given: [start = 0, end = self.size] }) {
     const [from, to] = [start, end].map((position) => (position < 0 ? self.size + position : position));
@@ -480,6 +484,15 @@ const EFFECTS = {
     const entry = new ViewEntry(result, ownerOf(self), (self.start ?? 0) + from, to - from);
     this.entries.unshift(entry);
     this.entryOf.set(result, entry);
+  },
+  'DeviceBuffer#resize'({ self }) {
+    assert.ok(self.live && !self.parent);
+    const [before, { shadow }] = [self.size, self];
+    self.size = real('DeviceBuffer', self.object, 'byteLength');
+    assert.ok(self.size <= real('DeviceBuffer', self.object, 'maxByteLength'));
+    const added = self.zero ? Buffer.alloc(Math.max(0, self.size - before)) : pattern(Math.max(0, self.size - before));
+    if (!self.zero && added.length > 0) ca.DeviceBuffer.prototype.write.call(self.object, added, before);
+    self.shadow = shadow && Buffer.concat([shadow, added], self.size);
   },
   'DeviceBuffer#fill'({ self, given: [byte, start = 0, end = self.size] }) {
     assert.ok(self.live && start <= end && end <= self.size);

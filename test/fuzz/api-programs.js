@@ -69,7 +69,15 @@ function callsWith(mischief) {
   });
   const allocation = [
     size,
-    optional(object({ device, stream, zero: is(true, false), label: is('', 'weights', 'a,"b"\n\0\ud800') })),
+    optional(
+      object({
+        device,
+        stream,
+        zero: is(true, false),
+        maxByteLength: is(4096, '4MiB'),
+        label: is('', 'weights', 'a,"b"\n\0\ud800'),
+      }),
+    ),
   ];
   const file = is('trace.csv', 'snapshot.json', 'missing/folder');
   const batch = mostly(weighted([3, hostData], [1, object({ x: hostData, y: hostData }, ['x'])]));
@@ -130,7 +138,8 @@ function callsWith(mischief) {
     'DeviceBuffer.': { new: forgery, of: forgery },
     'DeviceBuffer#': {
       ...ofBuffers,
-      ...none('device', 'transfer'),
+      ...none('device', 'transfer', 'maxByteLength'),
+      resize: [size],
       write: [mostly(view), optional(offset)],
       read: [optional(view), optional(offset)],
       subarray: [optional(is(0, 1, 8, -64)), optional(is(8, 64, 256, -1))],
@@ -178,7 +187,7 @@ function lie(mischief) {
 function stepsWith(mischief, ...extra) {
   const calls = callsWith(mischief);
   const anyOf = (...names) => fc.oneof(...names.map((name) => calls[name]));
-  const copies = ['write', 'read', 'copyFrom', 'writeAsync', 'readAsync', 'readAsync', 'subarray'];
+  const copies = ['write', 'read', 'copyFrom', 'writeAsync', 'readAsync', 'readAsync', 'subarray', 'resize'];
   const step = weighted(
     [12, anyOf(...Object.keys(calls))],
     [6, anyOf('alloc', 'alloc', 'allocPinned', 'Allocator#alloc')],

@@ -74,6 +74,15 @@ test('a view is an input, if its elements are aligned', async () => {
   await expect(runOn(slab.subarray(4, 8))).rejects.toThrow('8 bytes or more');
 });
 
+test('an input cannot be resized until its run has settled', async () => {
+  const session = await load(identity(), { preferredOutputLocation: 'cpu' });
+  const buffer = ca.alloc(8, { maxByteLength: 16, zero: true });
+  const running = session.run({ x: ort.Tensor.fromGpuBuffer(buffer, { dataType: 'float32', dims: [2] }) });
+  expect(() => buffer.resize(0)).toThrow('Await the run, then resize it');
+  expect([...(await running).y.data]).toEqual([0, 0]);
+  buffer.resize(0);
+});
+
 describe('outputs', () => {
   test('a cache that is fed back stays a buffer, and each step is right', async () => {
     const session = await load(buildCache(), PRESENT);
