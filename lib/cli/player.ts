@@ -10,7 +10,7 @@ import {
   type Stats,
   Stream,
 } from '../index.js';
-import { ALLOC, chunkOf, FREE, placeInChunk, type Trace } from '../trace/trace.js';
+import { ALLOC, chunkOf, eventAt, FREE, placeInChunk, type Trace } from '../trace/trace.js';
 
 export type AllocatorOptions = Options & { device?: number };
 
@@ -55,7 +55,9 @@ export class Player {
     const end = Math.min(this.#position + count, this.#trace.events);
     const allocator = this.#allocator;
     const buffers = this.#buffers;
+    const anyResizable = this.#trace.maxBytes.size > 0;
     for (; this.#position < end; this.#position++) {
+      if (anyResizable && this.#playResizable()) continue;
       const { op, slot, bytes, stream, label } = chunkOf(this.#trace, this.#position);
       const i = placeInChunk(this.#position);
       if (op[i] === FREE) {
@@ -71,6 +73,17 @@ export class Player {
       if (op[i] === ALLOC) buffers[slot[i]] = buffer;
       else buffer.free();
     }
+  }
+
+  /** Plays the next event if it makes or resizes a resizable buffer, and returns whether it did. */
+  #playResizable(): boolean {
+    const { op, slot, bytes, stream, label, resizes } = eventAt(this.#trace, this.#position);
+    if (resizes && op === ALLOC) this.#buffers[slot]?.resize(bytes);
+    const maxByteLength = this.#trace.maxBytes.get(this.#position);
+    if (maxByteLength === undefined) return resizes;
+    const name = this.#labelled && label !== 0 ? this.#trace.labels[label] : undefined;
+    this.#buffers[slot] = this.#allocator.alloc(bytes, { ...this.#streams[stream], maxByteLength, label: name });
+    return true;
   }
 
   /** Frees what is live and goes back to the start, keeping the cache. */

@@ -23,6 +23,10 @@ export class TraceBuilder {
   readonly #live = new Map<Name, number>();
   readonly #slotBytes: number[] = [];
   readonly #slotLabels: number[] = [];
+  readonly #slotStreams: number[] = [];
+  /** The index of the event that allocated each slot's buffer. */
+  readonly #slotEvents: number[] = [];
+  readonly #maxBytes = new Map<number, number>();
   readonly #labels = new Labels();
   readonly #spareSlots: number[] = [];
   #events = 0;
@@ -56,7 +60,35 @@ export class TraceBuilder {
     this.#slotLabels[slot] = this.#labels.indexOf(label);
     this.#live.set(id, slot);
     this.#liveBytes += bytes;
-    this.#push(line, ALLOC, slot, bytes, this.#streamIndex(line, stream), this.#slotLabels[slot]);
+    this.#slotStreams[slot] = this.#streamIndex(line, stream);
+    this.#slotEvents[slot] = this.#events;
+    this.#push(line, ALLOC, slot, bytes, this.#slotStreams[slot], this.#slotLabels[slot]);
+  }
+
+  /** Says that a live buffer may grow to `bytes`. Returns its slot, unless it is on another device. */
+  mayGrow(line: number, id: Name, bytes: number, device?: number): number | undefined {
+    const elsewhere = device === undefined ? !this.#live.has(id) : device !== this.#device;
+    if (elsewhere && this.#liveElsewhere.has(id)) return undefined;
+    const slot = elsewhere ? undefined : this.#live.get(id);
+    if (slot === undefined)
+      throw new TraceError(this.file, line, `id ${quote(String(id))} is resized, but is not live`);
+    if (bytes > LIMITS.maxByteLength) {
+      throw new TraceError(this.file, line, `a buffer may grow to at most ${LIMITS.maxByteLength / 2 ** 40} TiB`);
+    }
+    const event = this.#slotEvents[slot];
+    this.#maxBytes.set(event, Math.max(this.#maxBytes.get(event) ?? this.#slotBytes[slot], bytes));
+    return slot;
+  }
+
+  resize(line: number, id: Name, bytes: number, device?: number): void {
+    const slot = this.mayGrow(line, id, bytes, device);
+    if (slot === undefined) return;
+    this.#liveBytes -= this.#slotBytes[slot];
+    this.#push(line, FREE, slot, this.#slotBytes[slot], 0, this.#slotLabels[slot], true);
+    this.#need(line, bytes);
+    this.#liveBytes += bytes;
+    this.#slotBytes[slot] = bytes;
+    this.#push(line, ALLOC, slot, bytes, this.#slotStreams[slot], this.#slotLabels[slot], true);
   }
 
   free(line: number, id: Name, device?: number): void {
@@ -134,6 +166,7 @@ export class TraceBuilder {
       chunks: this.#chunks,
       events: this.#events,
       marks: this.#marks,
+      maxBytes: this.#maxBytes,
       slots: this.#slotBytes.length,
       streams: this.#streams.size,
       labels: this.#labels.texts,
@@ -165,7 +198,7 @@ export class TraceBuilder {
     return this.#streams.size - 1;
   }
 
-  #push(line: number, op: Op, slot: number, bytes: number, stream: number, label: number): void {
-    appendEvent(this.#chunks, this.#events++, { op, slot, bytes, stream, label }, line);
+  #push(line: number, op: Op, slot: number, bytes: number, stream: number, label: number, resizes = false): void {
+    appendEvent(this.#chunks, this.#events++, { op, slot, bytes, stream, label, resizes }, line);
   }
 }

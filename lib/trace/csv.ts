@@ -37,12 +37,16 @@ function rowHandler(builder: TraceBuilder, header: Header): (cells: string[], li
         return builder.alloc(line, id(cells), bytes(cells), stream(cells), device(cells), label(cells));
       case 'f':
         return builder.free(line, id(cells), device(cells));
+      case 'e':
+        return void builder.mayGrow(line, id(cells), bytes(cells), device(cells));
+      case 'r':
+        return builder.resize(line, id(cells), bytes(cells), device(cells));
       case 'x':
         return builder.failed(line, bytes(cells), stream(cells), device(cells), label(cells));
       case 'm':
         return builder.mark();
       default:
-        throw new CellError(`op must be a, f, x or m, received ${quote(opCell(cells))}`);
+        throw new CellError(`op must be a, f, e, r, x or m, received ${quote(opCell(cells))}`);
     }
   };
 }

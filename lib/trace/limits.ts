@@ -14,6 +14,7 @@ export const LIMITS = {
   device: 1023,
   /** Bytes live at once, and so in any one request. */
   liveBytes: 2 ** 44,
+  maxByteLength: 2 ** 47,
   pickleBytes: 2 ** 30,
   /** What a snapshot's data may take once parsed, by estimate. */
   snapshotMemory: 2 ** 30,

@@ -20,6 +20,8 @@ export interface TraceEvent {
   readonly stream: number;
   /** An index into the trace's labels. A free has the label of its buffer. */
   readonly label: number;
+  /** A resize is a free and then an allocation, in the same slot and both with this set. So most readers need not care. */
+  readonly resizes: boolean;
 }
 
 /** One array for each field of TraceEvent, and one for `lineOf`. */
@@ -29,6 +31,7 @@ export interface Chunk {
   readonly bytes: Float64Array;
   readonly stream: Uint16Array;
   readonly label: Uint32Array;
+  readonly resizes: Uint8Array;
   readonly line: Uint32Array;
 }
 
@@ -39,6 +42,8 @@ export interface Trace {
   readonly events: number;
   /** For each iteration, the number of events up to its end. */
   readonly marks: readonly number[];
+  /** The `maxByteLength` of each resizable buffer, by the index of the event that first allocates it. */
+  readonly maxBytes: ReadonlyMap<number, number>;
   readonly slots: number;
   readonly streams: number;
   /** Text from the file, to be shown as text. Index 0 is '', for no label. */
@@ -59,9 +64,16 @@ export function placeInChunk(index: number): number {
 
 /** Reads a whole event. A timed loop saves a few nanoseconds an event by using `chunkOf` and `placeInChunk`. */
 export function eventAt(trace: Trace, index: number): TraceEvent {
-  const { op, slot, bytes, stream, label } = chunkOf(trace, index);
+  const { op, slot, bytes, stream, label, resizes } = chunkOf(trace, index);
   const i = placeInChunk(index);
-  return { op: op[i] as Op, slot: slot[i], bytes: bytes[i], stream: stream[i], label: label[i] };
+  return {
+    op: op[i] as Op,
+    slot: slot[i],
+    bytes: bytes[i],
+    stream: stream[i],
+    label: label[i],
+    resizes: resizes[i] === 1,
+  };
 }
 
 /** Stores an event after the `count` that the chunks already hold. */
@@ -74,6 +86,7 @@ export function appendEvent(chunks: Chunk[], count: number, event: TraceEvent, l
   chunk.bytes[i] = event.bytes;
   chunk.stream[i] = event.stream;
   chunk.label[i] = event.label;
+  chunk.resizes[i] = Number(event.resizes);
   chunk.line[i] = line;
 }
 
@@ -84,6 +97,7 @@ function emptyChunk(): Chunk {
     bytes: new Float64Array(CHUNK_EVENTS),
     stream: new Uint16Array(CHUNK_EVENTS),
     label: new Uint32Array(CHUNK_EVENTS),
+    resizes: new Uint8Array(CHUNK_EVENTS),
     line: new Uint32Array(CHUNK_EVENTS),
   };
 }

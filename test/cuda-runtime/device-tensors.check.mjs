@@ -83,9 +83,14 @@ describe.each(MODES)('with %s', (_, virtualMemory) => {
   });
 
   test('host inputs share one wait, however many there are', async () => {
-    // The first token of a decode sends the whole cache from the host.
-    const [first, second] = await decode({ ...attach(ort), ...CACHE_ON_DEVICE }, 56, 2);
-    expect(first.waits).toBe(second.waits);
+    const session = await load({ ...attach(ort), ...CACHE_ON_DEVICE });
+    const feeds = feedsFor(ort, 1, 56);
+    const run = async () => {
+      for (const tensor of Object.values(await session.run(feeds))) tensor.dispose();
+    };
+    for (let warm = 0; warm < 3; warm++) await run();
+    expect(Object.keys(feeds).length).toBeGreaterThan(40);
+    expect((await costOf(run)).waits).toBeLessThanOrEqual(5);
   });
 
   test("a decoder copies only its token and Concat's tables, and waits no more than on the arena", async () => {

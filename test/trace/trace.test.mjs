@@ -55,6 +55,23 @@ describe('our format', () => {
     ]);
   });
 
+  it('opens a version 2 trace, with a resize as a free and an allocation', async () => {
+    const trace = await readTrace(V1.replace('trace-v1', 'trace-v2'));
+    expect(trace).toMatchObject({
+      marks: [7],
+      peakLiveBytes: 104858600,
+      maxBytes: new Map([[0, 2 ** 30]]),
+      warnings: [],
+    });
+    expect(eventsOf(trace).slice(2, 4)).toEqual(['f 0 4194304 0', 'a 0 104857600 0']);
+    expect([1, 2, 3, 6].map((event) => eventAt(trace, event).resizes)).toEqual([false, true, true, false]);
+  });
+
+  it('takes the greatest size as the maximum if none is given, and leaves out resizes on other devices', async () => {
+    const trace = await read('op,id,bytes,device\na,0,10,0\na,1,10,1\nr,1,99,1\nr,1,98,\nr,0,30,\nr,0,5,0\n');
+    expect(trace).toMatchObject({ events: 5, peakLiveBytes: 30, maxBytes: new Map([[0, 30]]) });
+  });
+
   it('keeps order and line numbers through a long CRLF trace', async () => {
     const pairs = CHUNK_EVENTS;
     const rows = Array.from({ length: pairs }, (_, i) => `a,${i},${i},0\r\nf,${i},,\r\n`);
@@ -183,7 +200,9 @@ describe('a bad trace', () => {
     ['corrupt gzip', corrupt, ': the gzip data is corrupt'],
     ['a missing column', 'op,id,size\na,0,1\n', ':1: the header has no "bytes" column'],
     ['a doubled column', 'op,id,bytes,Bytes\n', ':1: the header has two "bytes" columns'],
-    ['an unknown op', `${CLEAN}\x1b[2J,1,1,0\n`, ':7: op must be a, f, x or m, received "?[2J"'],
+    ['a resize of an id that is not live', `${CLEAN}r,9,1,\n`, ':7: id "9" is resized, but is not live'],
+    ['an absurd maximum', `${CLEAN}e,0,${2 ** 48},\n`, ':7: a buffer may grow to at most 128 TiB'],
+    ['an unknown op', `${CLEAN}\x1b[2J,1,1,0\n`, ':7: op must be a, f, e, r, x or m, received "?[2J"'],
     ['a live id', `${CLEAN}a,1,1,0\n`, ':7: id "1" is allocated again'],
     ['a missing size', `${HEADER}a,0,,0\n`, ':2: bytes is missing'],
     ['a negative size', `${HEADER}a,0,-1,0\n`, ':2: bytes must be a whole number'],

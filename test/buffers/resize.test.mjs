@@ -1,0 +1,129 @@
+// What a pool does under a resizable buffer. The conformance cases have the plain behaviour.
+import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { afterEach, beforeEach, expect, onTestFinished, test } from 'vitest';
+import { ca, fresh, GiB, KiB, leftovers, MiB, sim, thrownBy, validate } from '../support/harness.js';
+import { runCli } from '../support/programs.js';
+import { distinct, endOtherLibrary, foreignStream } from '../support/streams.js';
+
+beforeEach(() => fresh({ capacity: GiB }));
+afterEach(endOtherLibrary);
+
+const front = (buffer) => distinct(buffer.read(new Uint8Array(KiB)));
+
+function marked(size, options) {
+  const buffer = ca.alloc(size, { maxByteLength: '4GiB', ...options });
+  buffer.write(new Uint8Array(KiB).fill(7));
+  return buffer;
+}
+
+test('it grows to the whole device through a cache of other sizes, and takes only what it needs on the way', () => {
+  const cache = marked(MiB);
+  const { ptr } = cache;
+  for (let size = 2; size <= 1024; size += 2) {
+    if (size === 200) for (const other of [KiB, 20 * MiB, 500 * MiB]) ca.alloc(other).free();
+    cache.resize(size * MiB);
+    if (size < 200) expect(sim.usage().bytes).toBe(size * MiB);
+  }
+  expect([cache.ptr, front(cache)]).toEqual([ptr, [7]]);
+  expect(thrownBy(() => cache.resize(GiB + 1))).toMatchObject({ code: 'ERR_OUT_OF_MEMORY' });
+  expect(ca.stats()).toMatchObject({ allocs: 4, liveBuffers: 1, requestedBytes: GiB, peakAllocatedBytes: GiB });
+  validate();
+  ca.shutdown();
+  expect(leftovers()).toEqual({});
+});
+
+test('shrinking and growing again wait for no stream, and call no driver', () => {
+  const stream = new ca.Stream();
+  const cache = marked(200 * MiB, { stream });
+  sim.hold(stream.handle);
+  const [waits, operations] = [sim.hostWaits(), sim.handleOperations()];
+  for (const size of [MiB, 150 * MiB, 0, 200 * MiB]) cache.resize(size);
+  expect([sim.hostWaits(), sim.handleOperations()]).toEqual([waits, operations]);
+  validate();
+});
+
+test('the end that it gives up is not reused while a second stream still writes there', () => {
+  const side = new ca.Stream();
+  const cache = marked(900 * MiB);
+  sim.hold(side.handle);
+  sim.queueFill(side.handle, cache.ptr + BigInt(899 * MiB), KiB, 1);
+  cache.recordStream(side);
+  cache.resize(MiB);
+  expect(ca.stats().pendingBytes).toBe(899 * MiB);
+  sim.releaseAfter(side.handle, 30);
+  expect(ca.emptyCache()).toBeGreaterThan(800 * MiB); // the simulated driver aborts if that comes too soon
+  expect(front(cache)).toEqual([7]);
+});
+
+test.each([
+  ['moved to another buffer', () => ca.alloc(800 * MiB, { stream: new ca.Stream() }).free()],
+  ['sent back by maxCached', () => ca.configure({ maxCached: 0 })],
+  ['taken by another stream', () => ca.alloc(120 * MiB + KiB, { stream: new ca.Stream() })],
+])('it grows again after its end was %s under running work', (_, disturb) => {
+  const { stream, handle } = foreignStream();
+  const cache = marked(900 * MiB, { stream });
+  sim.hold(handle);
+  sim.queueFill(handle, cache.ptr + BigInt(799 * MiB), KiB, 1);
+  cache.resize(MiB);
+  sim.releaseAfter(handle, 50);
+  disturb();
+  cache.resize(800 * MiB);
+  cache.write(new Uint8Array(KiB).fill(2), 799 * MiB);
+  expect([front(cache), distinct(cache.read(new Uint8Array(KiB), 799 * MiB))]).toEqual([[7], [2]]);
+  validate();
+});
+
+test('a loop of resizable buffers reuses their addresses and memory', () => {
+  const round = () => {
+    const cache = marked(MiB);
+    cache.resize(100 * MiB);
+    cache.free();
+  };
+  round();
+  const operations = sim.handleOperations();
+  for (let count = 0; count < 20; count++) round();
+  expect([sim.handleOperations(), sim.usage().ranges]).toEqual([operations, 1]);
+});
+
+test('it survives compact(), sleep() and wake(), and cannot resize while asleep', async () => {
+  const pool = new ca.Allocator();
+  const cache = pool.alloc(200 * MiB, { maxByteLength: GiB });
+  cache.resize(3 * MiB);
+  cache.fill(7);
+  pool.compact();
+  expect(pool.stats().reservedBytes).toBe(4 * MiB);
+  await pool.sleep();
+  expect(thrownBy(() => cache.resize(MiB))).toMatchObject({ code: 'ERR_INVALID_STATE' });
+  await pool.wake();
+  cache.resize(300 * MiB);
+  expect(front(cache)).toEqual([7]);
+  validate(pool);
+});
+
+test('a maximum that has no addresses is an error, and leaves virtual memory on', () => {
+  expect(thrownBy(() => ca.alloc(KiB, { maxByteLength: '100TiB' })).message).toMatch(/cuMemAddressReserve/);
+  expect(ca.stats()).toMatchObject({ virtualMemory: true, liveBuffers: 0 });
+});
+
+test('a recording keeps each resize, a replay repeats it in place, and a snapshot has the current size', () => {
+  const folder = mkdtempSync(join(tmpdir(), 'resize-'));
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  const file = join(folder, 'trace.csv');
+  const before = ca.alloc(0, { maxByteLength: 8 * MiB });
+  const recording = ca.record(file);
+  const cache = marked(MiB);
+  for (const size of [400, 900, 10]) cache.resize(size * MiB);
+  before.resize(KiB);
+  const live = ca.snapshot().segments.flatMap(({ blocks }) => blocks.filter(({ requested_size }) => requested_size));
+  expect(live.map(({ requested_size }) => requested_size).sort((a, b) => a - b)).toEqual([KiB, 10 * MiB]);
+  recording.stop();
+
+  const ops = readFileSync(file, 'utf8').trim().split('\n').slice(1);
+  expect(ops.map((row) => row[0]).join('')).toBe('aeaerrrr');
+  const replay = (...flags) => runCli(['replay', file, '--backend', 'host', '--capacity', '1GiB', '--json', ...flags]);
+  expect(replay().status).toBe(0);
+  // On segments the 4 GiB maximum is taken at once, as it would be by the program.
+  expect(replay('--virtual-memory', 'false').status).toBe(1);
+});
