@@ -4,6 +4,7 @@ import { perThread } from './binding/per-thread.js';
 import { waitForBackground } from './binding/waits.js';
 import { type AllocOptions, parseAllocOptions, toBytes } from './buffers/alloc-arguments.js';
 import { allocatePlain, allocateWith } from './buffers/allocate.js';
+import { type AllocAsyncOptions, allocateAsync, parseAllocAsyncOptions } from './buffers/allocate-async.js';
 import { freeBuffer, revokeAll } from './buffers/any-buffer.js';
 import type { DeviceBuffer } from './buffers/device-buffer.js';
 import { outOfRange } from './common/errors.js';
@@ -18,6 +19,7 @@ import { compactNow, emptyCacheInBackground, emptyCacheNow } from './pools/empty
 import { applyEnvironment } from './pools/environment.js';
 import { parseChanges, parseOptions } from './pools/options.js';
 import { Pool } from './pools/pool.js';
+import { cancelQueued } from './pools/queue.js';
 import { applyPinnedLimit } from './pools/shared-pools.js';
 
 // These hold Pools, which refer neither to an Allocator nor to its `onPressure`, so an Allocator can still be
@@ -27,6 +29,7 @@ const dropped = perThread('dropped allocators', () => new FinalizationRegistry<P
 
 function close(pool: Pool, explicit: boolean): void {
   if (!openPools.delete(pool)) return;
+  cancelQueued(pool);
   if (explicit && !pool.forgotten) revokeAll(pool, 'close');
   pool.forget(explicit);
 }
@@ -68,6 +71,19 @@ export class Allocator {
     const parsed = parseAllocOptions(options);
     checkOwnDevice(this.#configured.pool, parsed.device);
     return allocateWith(this.#configured, toBytes(size), parsed);
+  }
+
+  /**
+   * As the top-level `allocAsync()`, for this pool.
+   *
+   * @example
+   * using cache = await pool.allocAsync('64MiB', { signal: AbortSignal.timeout(2000) });
+   */
+  async allocAsync(size: Size, options?: AllocAsyncOptions): Promise<DeviceBuffer> {
+    const parsed = parseAllocAsyncOptions(options);
+    checkOwnDevice(this.#configured.pool, parsed.device);
+    // The `await` holds `this`, as a collected Allocator would close its pool.
+    return await allocateAsync(this.#configured, toBytes(size), parsed);
   }
 
   /** A buffer knows its pool, so this is the same as `buffer.free()`. */

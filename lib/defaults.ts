@@ -4,6 +4,7 @@ import { closeAllAllocators } from './allocator.js';
 import { finishStreamWaits } from './binding/waits.js';
 import { type AllocOptions, parseAllocOptions, toBytes } from './buffers/alloc-arguments.js';
 import { allocatePlain, allocateWith, claimTransferred } from './buffers/allocate.js';
+import { type AllocAsyncOptions, allocateAsync, parseAllocAsyncOptions } from './buffers/allocate-async.js';
 import { allocatePinned } from './buffers/allocate-pinned.js';
 import { freeBuffer, revokeAll } from './buffers/any-buffer.js';
 import { type DeviceBuffer, freeTracked } from './buffers/device-buffer.js';
@@ -17,6 +18,7 @@ import { summarizeDropped, summarizePinned, summarizePool } from './observe/summ
 import { compactNow, emptyCacheInBackground, emptyCacheNow } from './pools/empty-cache.js';
 import { parseChanges } from './pools/options.js';
 import type { Pool } from './pools/pool.js';
+import { cancelQueued } from './pools/queue.js';
 import {
   configureSharedPools,
   defaultPool,
@@ -46,6 +48,20 @@ function allocWith(bytes: number, options: unknown): DeviceBuffer {
   const parsed = parseAllocOptions(options);
   const { device, stream } = parsed;
   return allocateWith(defaultPool(device ?? (stream ? deviceOf(stream) : 0)), bytes, parsed);
+}
+
+/**
+ * As `alloc`, but where memory is short it waits, first come first served and without blocking the event loop. A
+ * request that could never fit rejects at once.
+ *
+ * @example
+ * using cache = await allocAsync('64MiB', { signal: AbortSignal.timeout(2000) });
+ */
+export async function allocAsync(size: Size, options?: AllocAsyncOptions): Promise<DeviceBuffer> {
+  const bytes = toBytes(size);
+  const parsed = parseAllocAsyncOptions(options);
+  const { device, stream } = parsed;
+  return await allocateAsync(defaultPool(device ?? (stream ? deviceOf(stream) : 0)), bytes, parsed);
 }
 
 /** Allocates page-locked host memory, which is not zeroed. */
@@ -149,6 +165,7 @@ export function claim(token: TransferToken): DeviceBuffer {
  * nobody else needs. Options stay, and the next `alloc` starts afresh. Returns the bytes that others still hold.
  */
 export function shutdown(): number {
+  cancelQueued();
   finishStreamWaits();
   revokeAll('all', 'shutdown');
   closeAllStreams();

@@ -1,6 +1,7 @@
 // The public API. Whatever is exported here is kept for good.
 export { Allocator } from './allocator.js';
 export type { AllocOptions } from './buffers/alloc-arguments.js';
+export type { AllocAsyncOptions } from './buffers/allocate-async.js';
 export { type CopyRange, DeviceBuffer } from './buffers/device-buffer.js';
 export { PinnedBuffer } from './buffers/pinned-buffer.js';
 export type {
@@ -16,6 +17,7 @@ export type {
 } from './common/types.js';
 export {
   alloc,
+  allocAsync,
   allocPinned,
   claim,
   compact,

@@ -207,6 +207,14 @@ interface Native {
   startWake(pool: number): number;
   finish(wait: number, target?: Uint8Array): number;
 
+  anyWaiting(pool: number): boolean;
+  /** Returns a place in the pool's queue. */
+  joinQueue(pool: number, bytes: number, stream: number | undefined, label: string, maxBytes?: number): object;
+  startQueueWait(place: object): number;
+  takeFromQueue(place: object, slot: number, pool: number): 'ok' | 'waiting' | 'never' | 'closed';
+  /** Returns whether a try is still under way. */
+  leaveQueue(place: object, waitForRelease: boolean): boolean;
+
   attachOnnxRuntime(library: string, pool: number): void;
   /** The callback runs after ONNX Runtime has run out of memory, on any thread. */
   onRefusal(callback: () => void): void;

@@ -22,7 +22,7 @@ export interface ParsedAllocOptions extends AllocOptions {
   maxByteLength?: number;
 }
 
-const ALLOC_OPTIONS = ['device', 'stream', 'label', 'zero', 'maxByteLength'] as const;
+export const ALLOC_OPTIONS = ['device', 'stream', 'label', 'zero', 'maxByteLength'] as const;
 
 export function toBytes(size: unknown): number {
   return typeof size === 'number' && size > 0 && Number.isSafeInteger(size) ? size : parseSize(size, 'size');

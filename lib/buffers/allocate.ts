@@ -16,7 +16,7 @@ import { growths } from './resize.js';
 
 const { hot, hotBytes, allocateCached } = native;
 
-function tryCache(pool: number, bytes: number, stream: number): Tracker | undefined {
+export function tryCache(pool: number, bytes: number, stream: number): Tracker | undefined {
   const tracker = acquireTracker();
   hot[0] = tracker.slot;
   hot[1] = pool;

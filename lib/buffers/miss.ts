@@ -12,6 +12,10 @@ import { relievePressure } from './pressure.js';
 
 const LONGEST_RECORDED_LABEL = 500;
 
+export function recordedLabel(notes: Notes | undefined): string {
+  return notes ? nameOf(notes).slice(0, LONGEST_RECORDED_LABEL) : '';
+}
+
 export function serveMiss(
   configured: ConfiguredPool,
   bytes: number,
@@ -20,7 +24,7 @@ export function serveMiss(
   maxBytes?: number,
 ): Tracker {
   warnIfRecordingFailed();
-  const label = notes ? nameOf(notes).slice(0, LONGEST_RECORDED_LABEL) : '';
+  const label = recordedLabel(notes);
   const { pool } = configured;
   // A new tracker is in V8's young generation, so if this buffer is dropped, a cheap collection finds it.
   const tracker = newTracker(pool.pinned);

@@ -72,3 +72,14 @@ export function relievePressure(configured: ConfiguredPool, bytes: number, attem
   if (!hookFirst) startRun(options, collected);
   return 'ok';
 }
+
+/** Gives `onPressure` its turn for a request that is waiting in a queue. */
+export function askProgramForMemory({ pool, options: { onPressure } }: ConfiguredPool, bytes: number): void {
+  if (!onPressure) return;
+  inPressureHook = true;
+  try {
+    onPressure({ requestedBytes: bytes, stats: pool.stats() });
+  } finally {
+    inPressureHook = false;
+  }
+}

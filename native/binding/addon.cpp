@@ -1,6 +1,7 @@
 // The addon's entry point. lib/binding/native.ts describes what it exports.
 #include "backend/platform.h"
 #include "binding/glue.h"
+#include "binding/queueing.h"
 
 namespace {
 
@@ -31,6 +32,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object target) {
   exportResizing(exports);
   exportStreams(exports);
   exportWaits(exports);
+  exportQueueing(exports);
   exportObserving(exports);
   exportRawDriver(exports);
   exportOnnxRuntime(exports);

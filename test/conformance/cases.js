@@ -377,6 +377,24 @@ const cases = {
     assert.deepEqual([buffers[0].freed, buffers[1].freed], [false, true]);
   },
 
+  async 'allocAsync waits its turn, can be aborted, and refuses what could never fit'(mode) {
+    const pool = open(mode, { limit: '8MiB' });
+    const held = await pool.allocAsync('6MiB');
+    held.fill(7);
+    const controller = new AbortController();
+    const aborted = pool.allocAsync('4MiB', { signal: controller.signal });
+    const large = pool.allocAsync('8MiB', { zero: true });
+    const small = pool.allocAsync(KiB);
+    await assert.rejects(pool.allocAsync(8 * MiB + 1), { code: 'ERR_OUT_OF_MEMORY' });
+    controller.abort();
+    await assert.rejects(aborted, { name: 'AbortError' });
+    assert.equal(await Promise.race([large, small, sleep(20, 'both wait')]), 'both wait');
+    held.free();
+    assertSame((await large).read(), new Uint8Array(8 * MiB));
+    (await large).free();
+    assert.equal((await small).byteLength, KiB);
+  },
+
   'growth stops at the headroom'(mode) {
     const pool = open(mode, { headroom: '1PiB' });
     assert.throws(() => pool.alloc(MiB), { code: 'ERR_OUT_OF_MEMORY' });

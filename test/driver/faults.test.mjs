@@ -156,6 +156,15 @@ const scenarios = {
       assert.equal(mark, 2);
     },
   },
+  allocAsync: {
+    calls: ['cuMemCreate|cuMemAlloc_v2', 'cuMemsetD8Async'],
+    prepare: (stamps) => [4, 60].map((size) => stamped(stamps, size * MiB)),
+    async run(stamps, [, large]) {
+      const request = ca.allocAsync(70 * MiB, { zero: true });
+      large.free();
+      stamps.set(await request, 0);
+    },
+  },
   withContext: {
     calls: ['cuCtxPushCurrent_v2', 'cuDeviceGetAttribute'],
     run(stamps) {

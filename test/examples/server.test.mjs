@@ -41,7 +41,14 @@ describe.each(Object.keys(BACKENDS))('on the %s backend', (backend) => {
     reaches(server, { requests: { liveBuffers: 0, collected: 0 }, pinned: { liveBuffers: 0 } });
 
   beforeAll(async () => {
-    server = await startServer(BACKENDS[backend], ['--limit', `${LIMIT}`, '--idle-timeout', '100']);
+    server = await startServer(BACKENDS[backend], [
+      '--limit',
+      `${LIMIT}`,
+      '--idle-timeout',
+      '100',
+      '--queue-timeout',
+      '60000',
+    ]);
   }, 60_000);
   afterAll(async () => expect(await server.stop()).toEqual({ status: 0, stderr: '' }), 60_000);
 
@@ -55,21 +62,24 @@ describe.each(Object.keys(BACKENDS))('on the %s backend', (backend) => {
     await nothingIsLive();
   });
 
-  test('under overload, what fits is answered and the rest get 503; then it recovers', async () => {
-    const requests = Array.from({ length: 8 }, (_, seed) => tokensOf(LARGE, seed));
-    const responses = await Promise.all(requests.map((tokens) => embed(server, tokens)));
-    expect(responses.map(({ statusCode }) => statusCode).sort()).toEqual([200, 200, 503, 503, 503, 503, 503, 503]);
-    await expectEmbeddings(await embed(server, [1, 2, 3]), [1, 2, 3]);
-
-    for (const [index, response] of responses.entries()) {
-      if (response.statusCode === 200) await expectEmbeddings(response, requests[index]);
-      else expect(response.resume().headers['retry-after']).toBe('1');
-    }
+  test('under overload every request waits its turn, and is answered', async () => {
+    const requests = Array.from({ length: 6 }, (_, seed) => tokensOf(LARGE, seed));
+    await Promise.all(requests.map(async (tokens) => expectEmbeddings(await embed(server, tokens), tokens)));
     await nothingIsLive();
-    await expectEmbeddings(await embed(server, requests[0]), requests[0]);
     const { requests: pool } = await statsOf(server);
-    expect(pool).toMatchObject({ ooms: 6, forcedCollections: 0 });
+    expect(pool).toMatchObject({ ooms: 0, forcedCollections: 0 });
     expect(pool.peakReservedBytes).toBeLessThanOrEqual(LIMIT);
+  });
+
+  test('a request that waits too long gets 503; then the server recovers', async ({ onTestFinished }) => {
+    const hasty = await startServer(BACKENDS[backend], ['--limit', `${LIMIT}`, '--queue-timeout', '1500']);
+    onTestFinished(() => hasty.stop());
+    const tokens = tokensOf(LARGE, 0);
+    const unread = [await embed(hasty, tokens), await embed(hasty, tokens)];
+    const refused = (await embed(hasty, tokens)).resume();
+    expect([refused.statusCode, refused.headers['retry-after']]).toEqual([503, '1']);
+    for (const response of unread) await expectEmbeddings(response, tokens);
+    await expectEmbeddings(await embed(hasty, tokens), tokens);
   });
 
   test.each([

@@ -81,6 +81,8 @@ class World {
   listeners = [];
   failures = [];
   scopes = 0;
+  /** Calls of `allocAsync` that have not settled. Each may hold memory that the model does not know of yet. */
+  queued = 0;
   fuel = 0;
 
   constructor(succeeded) {
@@ -158,6 +160,27 @@ class World {
     this.pending.add(tracked);
   }
 
+  trackQueued(promise, member, allocator) {
+    const scoped = this.scopes > 0;
+    this.queued++;
+    const arrived = (buffer) => {
+      this.succeeded.add(member);
+      // It is stamped when the bytes are next checked, as its pool may be asleep by now.
+      if (!buffer.freed) this.addBuffer('DeviceBuffer', buffer, allocator, scoped);
+    };
+    this.track(
+      promise.then(arrived).finally(() => this.queued--),
+      member,
+    );
+  }
+
+  /** A program may ask for memory that it never frees, so a request that goes on waiting is ended by `shutdown()`. */
+  async finishPending() {
+    const timer = setInterval(() => this.queued > 0 && this.call('shutdown', undefined, []), 50);
+    while (this.pending.size > 0) await Promise.all(this.pending);
+    clearInterval(timer);
+  }
+
   /** Takes steps from inside an argument. */
   run(steps) {
     for (const step of steps) {
@@ -194,6 +217,7 @@ class World {
       this.succeeded.add(member);
       return EFFECTS[member]?.call(this, { self, result, given });
     }
+    if (member.endsWith('allocAsync')) return this.trackQueued(result, member, self);
     // An async function that refuses its arguments has done so by now.
     const refused = /^Promise {\s+<rejected>/.test(inspect(result, { depth: 0, customInspect: false }));
     const onDone = refused ? undefined : EFFECTS[member]?.call(this, { self, given });
@@ -249,7 +273,7 @@ class World {
       // Pinned memory is freed only once Node knows that no ArrayBuffer has it.
       const perhaps = own.filter(({ live, moved, view, object }) => live || moved !== undefined || (view && !object));
       // Staged copies and prefetches hold buffers of their own in the shared pools.
-      const exact = this.pending.size === 0 || typeof name !== 'string';
+      const exact = this.pending.size === 0 || (typeof name !== 'string' && this.queued === 0);
       for (const [field, sum] of [
         ['liveBuffers', (entries) => entries.length],
         ['requestedBytes', (entries) => entries.reduce((total, { size }) => total + size, 0)],
@@ -301,7 +325,7 @@ class World {
   }
 
   async settle(collecting) {
-    while (this.pending.size > 0) await Promise.all(this.pending);
+    await this.finishPending();
     this.fuel = 0;
     if (this.failures.length > 0) throw this.failures[0];
     if (collecting) await collect();
@@ -329,7 +353,7 @@ class World {
 
   async tidy() {
     this.fuel = 0;
-    await Promise.all(this.pending);
+    await this.finishPending();
     for (const listener of this.listeners) for (const name of CHANNELS) channels.unsubscribe(name, listener);
     for (const entry of this.entries) {
       if (entry.kind === 'Recording') entry.object.stop();

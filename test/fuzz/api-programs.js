@@ -67,18 +67,15 @@ function callsWith(mischief) {
     captureStacks: is(true, false),
     onPressure: tagged('function', mischief, nothing, fc.constant('returns')),
   });
-  const allocation = [
-    size,
-    optional(
-      object({
-        device,
-        stream,
-        zero: is(true, false),
-        maxByteLength: is(4096, '4MiB'),
-        label: is('', 'weights', 'a,"b"\n\0\ud800'),
-      }),
-    ),
-  ];
+  const allocFields = {
+    device,
+    stream,
+    zero: is(true, false),
+    maxByteLength: is(4096, '4MiB'),
+    label: is('', 'weights', 'a,"b"\n\0\ud800'),
+  };
+  const allocation = [size, optional(object(allocFields))];
+  const queued = [size, optional(object({ ...allocFields, signal: tagged('signal', pickOf(false, false, true)) }))];
   const file = is('trace.csv', 'snapshot.json', 'missing/folder');
   const batch = mostly(weighted([3, hostData], [1, object({ x: hostData, y: hostData }, ['x'])]));
   const result = weighted([1, nothing], [2, held('DeviceBuffer', 'PinnedBuffer')], [2, hostile]);
@@ -92,6 +89,7 @@ function callsWith(mischief) {
       ...ofPools,
       ...none('devices', 'pinnedStats', 'shutdown'),
       alloc: allocation,
+      allocAsync: queued,
       allocPinned: [size],
       free: [mostly(held('DeviceBuffer', 'PinnedBuffer'))],
       claim: [
@@ -131,6 +129,7 @@ function callsWith(mischief) {
       ...ofPools,
       ...none('stats', 'resetPeakStats', 'summary', 'sleep', 'wake', 'close', 'dispose'),
       alloc: allocation,
+      allocAsync: queued,
       free: [mostly(held('DeviceBuffer'))],
       configure: [mostly(options)],
       snapshot: [optional(file)],
@@ -194,6 +193,7 @@ function stepsWith(mischief, ...extra) {
     [7, anyOf(...copies.map((name) => `DeviceBuffer#${name}`))],
     [3, anyOf('Allocator.new', 'Stream.new', 'configure', 'scope', 'prefetch', 'DeviceBuffer#transfer', 'claim')],
     [1, anyOf('Allocator#sleep', 'Allocator#wake', 'Allocator#wake')],
+    [2, anyOf('allocAsync', 'Allocator#allocAsync')],
     [2, tagged('spoil', index, pickOf('detach', 'shrink', 'grow'))],
     [2, tagged('lie', held('DeviceBuffer', 'PinnedBuffer', 'Stream', 'Allocator'), lie(mischief))],
     // A move is rare, as it costs several full collections.

@@ -96,6 +96,7 @@ class Values {
   odd = (name) => ODD[name]();
   held = (kind, index) => this.world.pick(kind, index)?.object;
   transferId = (index) => this.world.pick('token', index)?.id;
+  signal = (aborted) => (aborted ? AbortSignal.abort(new RangeError('aborted')) : new AbortController().signal);
   foreignHandle = () => this.world.foreignHandle();
 
   /** A proxy that runs the steps whenever one of its traps is called. */

@@ -1,0 +1,89 @@
+// This thread's requests in the pools' queues. The order, and the allocating, are in native/runtime/allocation_queue.h.
+
+import { native } from '../binding/native.js';
+import { perThread } from '../binding/per-thread.js';
+import { waitForBackground } from '../binding/waits.js';
+import { codedError } from '../common/errors.js';
+import type { Pool } from './pool.js';
+
+const requests = perThread('queued requests', () => new Set<QueuedRequest>());
+/** Ended during a try, which `close()` and `shutdown()` must still wait for. */
+const abandoned = perThread('abandoned requests', () => new Set<QueuedRequest>());
+// One listener serves all of a signal's requests, as Node warns of a leak at the eleventh.
+const bySignal = new WeakMap<AbortSignal, { waiting: Set<QueuedRequest>; abort(): void }>();
+
+function listen(signal: AbortSignal, request: QueuedRequest): void {
+  const waiting = bySignal.get(signal)?.waiting ?? new Set();
+  if (waiting.add(request).size > 1) return;
+  const abort = (): void => {
+    for (const each of waiting) each.cancel(signal.reason, false);
+  };
+  bySignal.set(signal, { waiting, abort });
+  signal.addEventListener('abort', abort);
+}
+
+function stopListening(signal: AbortSignal, request: QueuedRequest): void {
+  const listener = bySignal.get(signal);
+  if (!listener?.waiting.delete(request) || listener.waiting.size > 0) return;
+  bySignal.delete(signal);
+  signal.removeEventListener('abort', listener.abort);
+}
+
+export class QueuedRequest {
+  #place: object | undefined;
+  #cancelled: { reason: unknown } | undefined;
+
+  /** Call `end()` afterwards. */
+  constructor(
+    readonly pool: Pool,
+    private readonly signal: AbortSignal | undefined,
+  ) {
+    if (signal) listen(signal, this);
+    requests.add(this);
+  }
+
+  /** Goes to the back of the queue. */
+  join(bytes: number, stream: number | undefined, label: string, maxBytes: number | undefined): void {
+    this.leave(false);
+    this.#place = native.joinQueue(this.pool.open(), bytes, stream, label, maxBytes);
+  }
+
+  /** Resolves when `take` has something new to say, or as a reminder that memory is still short. */
+  news(): Promise<unknown> {
+    return waitForBackground(() => native.startQueueWait(this.#place as object));
+  }
+
+  /** On 'ok', the memory is in the tracker's slot. */
+  take(slot: number): ReturnType<typeof native.takeFromQueue> {
+    return native.takeFromQueue(this.#place as object, slot, this.pool.open());
+  }
+
+  cancel(reason: unknown, waitForRelease: boolean): void {
+    this.#cancelled ??= { reason };
+    this.leave(waitForRelease);
+  }
+
+  end(): void {
+    requests.delete(this);
+    for (const request of abandoned.add(this)) if (!request.leave(false)) abandoned.delete(request);
+    if (this.signal) stopListening(this.signal, this);
+  }
+
+  /** Returns whether a try is still under way. */
+  leave(waitForRelease: boolean): boolean {
+    return this.#place !== undefined && native.leaveQueue(this.#place, waitForRelease);
+  }
+
+  throwIfCancelled(): void {
+    if (this.#cancelled) throw this.#cancelled.reason;
+  }
+}
+
+/** Rejects this thread's requests, for one pool or for all. On return they hold no memory. */
+export function cancelQueued(pool?: Pool): void {
+  // From the back, so that no request gets its turn because the one before it left.
+  for (const request of [...abandoned, ...requests].reverse()) {
+    if (pool && request.pool !== pool) continue;
+    request.cancel(codedError('ERR_ALLOCATOR_CLOSED', 'The allocator was closed while allocAsync waited'), true);
+  }
+}
