@@ -132,6 +132,15 @@ describe('a raw pointer', () => {
     expect(Number(read())).toBeGreaterThan(0);
   });
 
+  test('protects just the buffers that it was read from, be they the newest or not', () => {
+    function readSome() {
+      const buffers = [100, 200, 300].map((size) => ca.alloc(size * MiB));
+      return [buffers[2].ptr, buffers[0].subarray(8).ptr, ca.alloc(40 * MiB).ptr, ca.alloc(60 * MiB).byteLength];
+    }
+    readSome();
+    expect(thrownBy(() => ca.alloc(900 * MiB)).unreachableBytes).toBe(440 * MiB);
+  });
+
   test('is never handed out twice in a turn, even by optimised code', () => {
     const result = inProcess(
       async () => {
