@@ -24,6 +24,6 @@ const buffer = allocator.alloc(8);
 buffer.write(Float32Array.of(-1, 2));
 const input = ort.Tensor.fromGpuBuffer(buffer as never, { dataType: 'float32', dims: [2] });
 const { output } = await onDevice.run({ input });
-deepEqual(output.gpuBuffer instanceof DeviceBuffer, true);
-deepEqual(await output.getData(), Float32Array.of(0, 2));
+deepEqual(output?.gpuBuffer instanceof DeviceBuffer, true);
+deepEqual(await output?.getData(), Float32Array.of(0, 2));
 await onDevice.release();
