@@ -59,7 +59,7 @@ void Growth::claimSpan() {
       for (Block* block = span_.first; block->end() < span_.end;)
         block = layout.claim(block->after, block->end(), std::min(span_.end, block->after->end()));
     } else if (request_.sizeClass == SizeClass::Resizable) {
-      rangeSize = roundUp(request_.resizing.maxBytes, page_);
+      if (!request_.resizing.extends) rangeSize = policy::resizableRangeSize(request_.resizing.maxBytes, page_);
     } else {
       rangeSize = policy::rangeSize(request_.size(), state->accounts.count.reservedBytes,
                                     state->accounts.count.limitBytes, page_);

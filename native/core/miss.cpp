@@ -62,6 +62,7 @@ Miss::Outcome Miss::advance() {
   while (step_ < policy::kMissOrder.size() || worthStartingOver()) {
     if (state_.lock()->presence == Presence::Interrupted) throw interruptedError();
     Outcome outcome = runStep();
+    if (outcome.block) return outcome;
     if (std::exchange(obstructed_, false)) {
       step_ = 0;
       waited_ = false;
@@ -69,7 +70,7 @@ Miss::Outcome Miss::advance() {
       continue;
     }
     waited_ = !outcome.fences.empty();
-    if (outcome.block || waited_) return outcome;
+    if (waited_) return outcome;
     step_++;
   }
   return {};

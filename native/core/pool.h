@@ -134,6 +134,8 @@ class Pool final : private Maintenance::Chores {
   void keepHeadroom() override;
   template <class Work>
   void relocate(Work work);
+  template <class Work>
+  void relocate(const std::unique_lock<std::mutex>& relocating, Work work);
   void ensureAwake();
   bool mayWaitForDevice();
 

@@ -1,4 +1,6 @@
 // The calls of Pool that move memory from under live blocks.
+#include <thread>
+
 #include "core/eviction.h"
 #include "core/pool.h"
 #include "core/sleep.h"
@@ -7,7 +9,7 @@ namespace cuda_allocator {
 
 // However the work ends, what it left in the pending list is given back.
 template <class Work>
-void Pool::relocate(Work work) {
+void Pool::relocate(const std::unique_lock<std::mutex>& /*relocating*/, Work work) {
   const auto tidyUp = [](Pool* pool) noexcept {
     try {
       evictEmptyRanges(*pool->state_.lock());
@@ -17,10 +19,14 @@ void Pool::relocate(Work work) {
     pool->wakeIfNeeded();
     pool->maintenance_.watch();
   };
-  const std::lock_guard oneAtATime(relocating_);
   const std::unique_ptr<Pool, decltype(tidyUp)> howeverItEnds(this, tidyUp);
   Relocation relocation(state_, releaser_, owner_);
   work(relocation);
+}
+
+template <class Work>
+void Pool::relocate(Work work) {
+  relocate(std::unique_lock(relocating_), work);
 }
 
 void Pool::ensureAwake() {
@@ -29,8 +35,13 @@ void Pool::ensureAwake() {
     if (presence == Presence::Asleep) throw asleepError();
     return presence == Presence::Interrupted;
   };
-  if (!interrupted()) return;
-  relocate([&](Relocation& relocation) {
+  // It must not block on the mutex: the caller may hold an Access, for which a sleep that holds the mutex is waiting.
+  std::unique_lock relocating(relocating_, std::defer_lock);
+  for (;; std::this_thread::sleep_for(std::chrono::microseconds(100))) {
+    if (!interrupted()) return;
+    if (relocating.try_lock()) break;
+  }
+  relocate(relocating, [&](Relocation& relocation) {
     if (!interrupted()) return;
     try {
       startEmptying(*state_.lock());

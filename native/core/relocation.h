@@ -26,7 +26,9 @@ class Relocation {
   // Gives every displaced handle its memory and its bytes again, and marks the pool awake. If it throws, all of them
   // are still displaced.
   void restoreDisplaced(Extent within = kEverywhere);
-  // Tries that a few times. If it still throws, the pool refuses work until a later call succeeds.
+  // The same for one handle, which stays marked as displaced.
+  void restore(const Backing& backing);
+  // Tries restoreDisplaced() a few times. If it still throws, the pool refuses work until a later call succeeds.
   void restoreOrRefuseWork(Extent within = kEverywhere);
   // Has the process's other pools give back this much, waiting for their work. Returns whether any of them gave.
   bool takeFromOtherPools(Bytes wanted);
@@ -40,7 +42,6 @@ class Relocation {
 
  private:
   void release(const Backing& backing);
-  void restore(const Backing& backing);
   MemoryHandle createMakingRoom(Bytes size);
 
   PoolOwner& owner_;

@@ -61,7 +61,10 @@ void moveToHost(Relocation& relocation) {
       throw BackendError(BackendError::Kind::Other, 999, "CUDA_ERROR_UNKNOWN",
                          "the driver refuses to unmap an address that memory has moved from");
     }
-    if (backing.handle->displaced) return;
+    if (const Displacement* displaced = backing.handle->displaced.get()) {
+      if (!displaced->granted || !displaced->extents.empty()) return;
+      relocation.restore(backing);  // an interrupted compact() left the only copy of its bytes in the handle
+    }
     std::unique_ptr<Displacement> saved = relocation.save(partsWithin(live, {backing.address, backing.size}));
     const auto state = relocation.state.lock();
     backing.handle->displaced = std::move(saved);

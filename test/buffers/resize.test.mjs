@@ -87,6 +87,14 @@ test('a loop of resizable buffers reuses their addresses and memory', () => {
   expect([sim.handleOperations(), sim.usage().ranges]).toEqual([operations, 1]);
 });
 
+test('among many live ones, and with a maximum that keeps rising, addresses and memory stay bounded', () => {
+  const live = Array.from({ length: 40 }, () => marked(8 * MiB, { maxByteLength: '80GiB' }));
+  for (const buffer of live) buffer.resize(MiB);
+  for (let round = 0; round < 2000; round++) ca.alloc(MiB, { maxByteLength: 40 * GiB + round * 2 * MiB }).free();
+  expect(sim.usage().ranges).toBeLessThanOrEqual(live.length + 2);
+  expect(sim.usage().bytes).toBeLessThanOrEqual((live.length * 8 + 4) * MiB);
+});
+
 test('it survives compact(), sleep() and wake(), and cannot resize while asleep', async () => {
   const pool = new ca.Allocator();
   const cache = pool.alloc(200 * MiB, { maxByteLength: GiB });

@@ -155,3 +155,17 @@ test.each(['await ', ''])('a worker that exits after `%spool.sleep()` leaves not
     });`);
   expect({ status, stderr }).toEqual({ status: 0, stderr: '' });
 });
+
+test('a sleep after an interrupted compact() keeps the bytes that were only in the new handles', async () => {
+  fresh({ capacity: 80 * GiB });
+  const pool = new ca.Allocator();
+  pool.alloc(16 * MiB).free();
+  const buffers = mark([pool.alloc(2 * MiB)]);
+  sim.failCall({ name: 'cuMemSetAccess', nth: 2, code: 2, times: Infinity });
+  expect(() => pool.compact()).toThrow(/cuMemSetAccess/);
+  sim.reset();
+  await pool.sleep();
+  await pool.wake();
+  checkMarks(buffers);
+  validate(pool);
+});

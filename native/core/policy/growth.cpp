@@ -81,14 +81,20 @@ Span findSpanAfter(const Block& live, const Lane& lane, Bytes size, Bytes page) 
   return spanFrom(live.after, true, lane, size, page);
 }
 
+// In steps, so that maximums which keep changing can still reuse a few ranges.
+Bytes resizableRangeSize(Bytes maxSize, Bytes page) {
+  return roundUp(roundUp(maxSize, std::max<Bytes>(1, std::bit_floor(maxSize) / 4)), page);
+}
+
 // A resizable block is always the first of its range, so a range that begins with a free block or a hole has none.
 Span findVacantRange(const Layout& layout, const Ranges& ranges, const Lane& lane, Bytes size, Bytes maxSize,
                      Bytes page) {
   for (const Lane* each : {&lane, &layout.lanes[kHoleLane]}) {
     const FreeIndex& index = each->index(SizeClass::Resizable);
     Block* block = index.largest();
-    for (unsigned seen = 0; block && seen < kCandidates; seen++, block = index.nextSmaller(block)) {
+    for (unsigned seen = 0; block && seen < kCandidates; block = index.nextSmaller(block)) {
       if (block->before || ranges.all().at(block->address) < maxSize) continue;
+      seen++;
       if (const Span span = spanFrom(block, true, lane, size, page); span.first) return span;
     }
   }

@@ -26,6 +26,7 @@ struct Span {
 // The span that needs the fewest new bytes. `first` is null if the ranges are full.
 Span findSpan(const Layout& layout, const Lane& lane, SizeClass sizeClass, Bytes size, Bytes page);
 
+Bytes resizableRangeSize(Bytes maxSize, Bytes page);
 // For a resizable block: the `size` bytes after it, unless something is in the way; and a place for a new one.
 Span findSpanAfter(const Block& live, const Lane& lane, Bytes size, Bytes page);
 Span findVacantRange(const Layout& layout, const Ranges& ranges, const Lane& lane, Bytes size, Bytes maxSize,
