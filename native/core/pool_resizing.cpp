@@ -1,4 +1,5 @@
 // The calls of Pool for blocks that change their length in place.
+#include "core/memory/sources.h"
 #include "core/miss.h"
 #include "core/pool.h"
 #include "core/resizing.h"
@@ -11,7 +12,13 @@ Block* Pool::allocateResizable(Bytes bytes, Bytes maxBytes, const std::shared_pt
   if (maxBytes == 0) return allocate(0, stream);
   auto uses = std::make_unique<OtherUses>(OtherUses{.maxBytes = maxBytes});
   const bool named = stream && !stream->isDefault();
-  Block* block = serveMiss(std::max<Bytes>(bytes, 1), named ? stream : nullptr, {.maxBytes = maxBytes});
+  Block* block = nullptr;
+  try {
+    block = serveMiss(std::max<Bytes>(bytes, 1), named ? stream : nullptr, {.maxBytes = maxBytes});
+  } catch (const NoAddresses&) {
+    if (maxBytes > counters().limitBytes) throw;
+    block = allocate(maxBytes, stream);  // all at once, as on segments
+  }
   const auto state = state_.lock();
   block->uses = uses.release();
   setLength(*state, *block, bytes);

@@ -115,6 +115,15 @@ test('a maximum that has no addresses is an error, and leaves virtual memory on'
   expect(ca.stats()).toMatchObject({ virtualMemory: true, liveBuffers: 0 });
 });
 
+test('where addresses are short, a maximum that fits is taken at once', () => {
+  fresh({ capacity: GiB, addressSpace: 200 * MiB });
+  ca.alloc(8 * MiB).free();
+  const cache = marked(KiB, { maxByteLength: 100 * MiB });
+  expect(ca.stats()).toMatchObject({ allocatedBytes: 100 * MiB, requestedBytes: KiB });
+  cache.resize(100 * MiB);
+  expect(front(cache)).toEqual([7]);
+});
+
 test('a recording keeps each resize, a replay repeats it in place, and a snapshot has the current size', () => {
   const folder = mkdtempSync(join(tmpdir(), 'resize-'));
   onTestFinished(() => rmSync(folder, { recursive: true }));

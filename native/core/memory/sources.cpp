@@ -29,8 +29,8 @@ Address VirtualSource::reserve(Bytes size, Bytes page) const {
   try {
     return memory_.reserveRange(size, std::has_single_bit(page) ? page : 0);
   } catch (const BackendError& error) {
-    // Addresses ran out, not memory, so giving back the cache would not help.
-    throw error.fatal() ? error : BackendError(BackendError::Kind::Other, error.code, error.name, error.what());
+    if (error.fatal()) throw;
+    throw NoAddresses(error);
   }
 }
 

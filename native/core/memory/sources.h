@@ -7,6 +7,11 @@
 
 namespace cuda_allocator {
 
+// Addresses ran out, not memory, so giving back the cache would not help.
+struct NoAddresses : BackendError {
+  explicit NoAddresses(const BackendError& cause) : BackendError(Kind::Other, cause.code, cause.name, cause.what()) {}
+};
+
 class SegmentSource {
  public:
   explicit SegmentSource(Memory& memory) : memory_(memory) {}
