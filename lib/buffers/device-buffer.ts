@@ -15,7 +15,7 @@ import {
   kept,
   REVOKED,
   recycleTracker,
-  type Tracker,
+  Tracker,
 } from '../lifetime/tracker.js';
 import { checkStream, type Stream, streamIdOf } from '../streams/stream.js';
 import { toBytes } from './alloc-arguments.js';
@@ -196,7 +196,7 @@ export class DeviceBuffer {
 
   /** Buffers come from `alloc()`. */
   private constructor(tracker: Tracker | View, byteLength: number, origin: Origin) {
-    if (!(tracker instanceof View)) checkTracker(tracker);
+    if (!(tracker instanceof Tracker || tracker instanceof View)) checkTracker(tracker);
     this.#tracker = tracker;
     this.#byteLength = byteLength;
     this.#origin = origin;

@@ -99,10 +99,13 @@ void offerAll(PoolState& state, Lane& lane, std::optional<SizeClass> only) {
 }
 
 Bytes evictFromLane(PoolState& state, Lane& lane, Bytes wanted, Fate fate, std::optional<SizeClass> except) {
+  // Only a voluntary release spares a class, and it is not worth a walk over every block that covers no backing.
+  std::size_t fruitlessLeft = except ? policy::kMostFruitlessBlocks : ~std::size_t{0};
   Bytes evicted = 0;
   policy::forEachBlockToRelease(lane, except, [&](Block* block) {
-    evicted += evictFromBlock(state, block, wanted - evicted, fate);
-    return evicted < wanted;
+    const Bytes more = evictFromBlock(state, block, wanted - evicted, fate);
+    evicted += more;
+    return evicted < wanted && (more > 0 || --fruitlessLeft > 0);
   });
   return evicted;
 }

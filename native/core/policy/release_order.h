@@ -6,6 +6,9 @@
 
 namespace cuda_allocator::policy {
 
+// A release that the pool could do without gives up after this many blocks that cover no backing.
+inline constexpr std::size_t kMostFruitlessBlocks = 128;
+
 // Calls `release` with a lane's free blocks until it returns false: large before small, as they take fewer calls.
 template <class Release>
 void forEachBlockToRelease(const Lane& lane, std::optional<SizeClass> except, Release release) {
