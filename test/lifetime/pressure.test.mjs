@@ -104,12 +104,14 @@ describe('onPressure', () => {
     expect(calls).toMatchObject([{ requestedBytes: 79 * GiB, stats: { allocatedBytes: 2000 * MiB } }]);
   });
 
-  test('can free, read stats and collect, with thousands of dead buffers waiting', () => {
+  test('can free, read stats and collect, with thousands of dead buffers waiting', async () => {
     const big = ca.alloc(900 * MiB);
     const doomed = [];
     (() => {
       for (let i = 0; i < 5000; i++) doomed.push(ca.alloc(4 * KiB));
     })();
+    // V8 may still be optimising that loop in the background, and until it has finished it can hold one of the buffers.
+    for (let turn = 0; turn < 10; turn++) await new Promise((resolve) => setTimeout(resolve, 25));
     const seen = [];
     ca.configure({
       onPressure() {
