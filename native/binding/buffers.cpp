@@ -62,17 +62,11 @@ Napi::Value allocate(ThreadState& state, const Info& info) {
   Slot& slot = state.slots.at(idAt(info, 0));
   const std::uint32_t pool = idAt(info, 1);
   PoolEntry& entry = state.pools.at(pool);
-  const char* outcome = "ok";
-  try {
+  return outcomeOf(info.Env(), [&] {
     state.attach(
         slot, pool, entry,
         entry.pool->allocate(toBytes(info[2]), toStream(state, info[3]), info[4].As<Napi::String>().Utf8Value()));
-  } catch (const OutOfMemory&) {
-    outcome = "short";
-  } catch (const PoolClosed&) {
-    outcome = "closed";
-  }
-  return Napi::String::New(info.Env(), outcome);
+  });
 }
 
 Buffer bufferAt(ThreadState& state, const Info& info, std::size_t index = 0) { return state.buffer(idAt(info, index)); }

@@ -36,6 +36,19 @@ inline const char* nameOf(BackendKind kind) { return kind == BackendKind::Cuda ?
 Napi::Value startInBackground(ThreadState& state, std::function<Bytes()> work,
                               const std::function<void(std::function<void()>)>& launch);
 
+// Runs a call that asks a pool for memory. JavaScript retries after these two failures, so they are not thrown.
+template <class Action>
+Napi::Value outcomeOf(Napi::Env env, Action action) {
+  try {
+    action();
+    return Napi::String::New(env, "ok");
+  } catch (const OutOfMemory&) {
+    return Napi::String::New(env, "short");
+  } catch (const PoolClosed&) {
+    return Napi::String::New(env, "closed");
+  }
+}
+
 // Adds functions to the addon. Each takes (ThreadState&, const Info&) and returns a value or nothing.
 class Exports {
  public:

@@ -5,18 +5,6 @@
 namespace cuda_allocator::binding {
 namespace {
 
-template <class Action>
-Napi::Value outcomeOf(Napi::Env env, Action action) {
-  try {
-    action();
-    return Napi::String::New(env, "ok");
-  } catch (const OutOfMemory&) {
-    return Napi::String::New(env, "short");
-  } catch (const PoolClosed&) {
-    return Napi::String::New(env, "closed");
-  }
-}
-
 // (slot, pool, bytes, most bytes, stream, label)
 Napi::Value allocateResizable(ThreadState& state, const Info& info) {
   Slot& slot = state.slots.at(idAt(info, 0));
