@@ -11,14 +11,9 @@ env.allowRemoteModels = false;
 
 /** @type {(folder: string, allocator: Allocator) => Promise<void>} */
 async function embedAndGenerate(folder, allocator) {
-  const embed = await pipeline('feature-extraction', writeModel('embedder', join(folder, 'embedder')), {
-    dtype: 'fp32',
-    ...attach({ allocator }),
-  });
-  const generate = await pipeline('text-generation', writeModel('decoder', join(folder, 'decoder')), {
-    dtype: 'fp32',
-    ...attach({ allocator }),
-  });
+  const options = attach({ allocator, dtype: 'fp32' });
+  const embed = await pipeline('feature-extraction', writeModel('embedder', join(folder, 'embedder')), options);
+  const generate = await pipeline('text-generation', writeModel('decoder', join(folder, 'decoder')), options);
 
   const embedding = await embed('the pool keeps a block', { pooling: 'mean', normalize: true });
   console.log(`Embedded in ${embedding.size} dimensions`);

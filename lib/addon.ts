@@ -6,7 +6,6 @@
 import { join, relative } from 'node:path';
 
 const root = join(__dirname, '..');
-const headers = join(root, 'native', 'include');
 
 /**
  * The folder of the C and libtorch headers, relative to the working folder, for `include_dirs` in `binding.gyp`.
@@ -14,10 +13,7 @@ const headers = join(root, 'native', 'include');
  * @example
  * execFileSync('cc', ['-I', include_dir, '-c', 'addon.c']);
  */
-export const include_dir: string = relative('.', headers);
-
-/** The same folder as `include_dir`, absolute and in double quotes. */
-export const include: string = `"${headers}"`;
+export const include_dir: string = relative('.', join(root, 'native', 'include'));
 
 // Native callers must find the environment's settings in force.
 function load(): typeof import('./binding/native.js').native {

@@ -1,11 +1,10 @@
 // Private pools, each behind an Allocator.
 import './common/dispose.js';
 import { perThread } from './binding/per-thread.js';
-import { waitForBackground } from './binding/waits.js';
 import { type AllocOptions, parseAllocOptions, toBytes } from './buffers/alloc-arguments.js';
 import { allocatePlain, allocateWith } from './buffers/allocate.js';
 import { type AllocAsyncOptions, allocateAsync, parseAllocAsyncOptions } from './buffers/allocate-async.js';
-import { freeBuffer, revokeAll } from './buffers/any-buffer.js';
+import { freeAllOf, freeBuffer, revokeAll } from './buffers/any-buffer.js';
 import type { DeviceBuffer } from './buffers/device-buffer.js';
 import { outOfRange } from './common/errors.js';
 import type { BufferInfo, Options, Size, Stats } from './common/types.js';
@@ -17,10 +16,9 @@ import { summarizeDropped, summarizePool } from './observe/summary.js';
 import { type ConfiguredPool, changeOptions, withOptions } from './pools/configured-pool.js';
 import { compactNow, emptyCacheInBackground, emptyCacheNow } from './pools/empty-cache.js';
 import { applyEnvironment } from './pools/environment.js';
-import { parseChanges, parseOptions } from './pools/options.js';
+import { checkPrivate, parseChanges, parseOptions } from './pools/options.js';
 import { Pool } from './pools/pool.js';
 import { cancelQueued } from './pools/queue.js';
-import { applyPinnedLimit } from './pools/shared-pools.js';
 
 // These hold Pools, which refer neither to an Allocator nor to its `onPressure`, so an Allocator can still be
 // collected.
@@ -29,7 +27,9 @@ const dropped = perThread('dropped allocators', () => new FinalizationRegistry<P
 
 /** A graph outlives the objects that it was captured with, so only `close()` or `shutdown()` ends a retaining pool. */
 function closeDropped(pool: Pool): void {
-  if (!pool.retains) close(pool, false);
+  if (pool.retains || !openPools.has(pool)) return;
+  close(pool, false);
+  sweep(); // a closed pool can give up even the buffers whose addresses were read
 }
 
 function close(pool: Pool, explicit: boolean): void {
@@ -54,7 +54,10 @@ export let configuredPoolOf: (allocator: Allocator) => ConfiguredPool;
  * it give up as much cache as it lacks.
  *
  * Close it when you are done. One that is dropped gives its cache back after the next full garbage collection, and the
- * rest as its buffers go. Once it is closed, its methods throw `ERR_ALLOCATOR_CLOSED`, except `close` and `free`.
+ * rest as its buffers go. A pointer that outlives them both faults, and reaches no other buffer; where that cannot be
+ * arranged, as on segments, a buffer whose address was read stays until {@link shutdown}.
+ *
+ * Once it is closed, its methods throw `ERR_ALLOCATOR_CLOSED`, except `close` and `free`.
  *
  * @example
  * using pool = new Allocator({ limit: '2GiB' });
@@ -70,15 +73,15 @@ export class Allocator {
    *
    * @param options Its options, and its `device`, by default 0. Those left out come from the environment variables. Of
    *   what {@link configure} has set, it takes only `backend`.
+   * @throws A `TypeError` for `pinnedLimit`, which belongs to the process.
    */
-  constructor(options?: Options & { device?: number }) {
-    const { shared, thread, device = 0 } = parseOptions(options);
+  constructor(options?: Omit<Options, 'pinnedLimit'> & { device?: number }) {
+    const { shared, thread, device = 0 } = checkPrivate(parseOptions(options));
     applyEnvironment();
     const pool = Pool.openPrivate(shared, device);
     this.#configured = withOptions(pool, thread);
     openPools.add(pool);
     dropped.register(this.#configured, pool); // which the resizable buffers hold too
-    applyPinnedLimit(shared);
   }
 
   /**
@@ -185,9 +188,10 @@ export class Allocator {
    * context stays. It first waits for the whole device and its `peers`, without blocking the event loop. Overlapping
    * calls of `sleep` and `wake` take effect in order.
    *
-   * From this call until `wake()` resolves:
+   * Loads and runs of models that have begun finish first, and later ones reject. From then until `wake()` resolves:
    *
-   * - `alloc`, `compact`, `resize` and every copy or fill throw `ERR_INVALID_STATE`. Raw pointers must not be used.
+   * - `alloc`, `compact`, `resize`, `ptr`, `address` and every copy or fill throw `ERR_INVALID_STATE`. An address that
+   *   was read earlier is not mapped.
    * - `free`, the collector, `close()` and `shutdown()` work. A transferred buffer that outlives a pool closed in its
    *   sleep can only be freed.
    * - `stats()` still counts `requestedBytes` and `liveBuffers`, while `allocatedBytes` and `reservedBytes` fall to 0.
@@ -201,7 +205,7 @@ export class Allocator {
   sleep(): Promise<void> {
     return this.#inTurn(async (pool) => {
       sweep();
-      await pool.afterWork(() => waitForBackground(() => pool.startSleep()));
+      await pool.sleep();
     });
   }
 
@@ -217,8 +221,8 @@ export class Allocator {
   wake(): Promise<void> {
     return this.#inTurn(async (pool) => {
       sweep();
-      await waitForBackground(() => pool.startWake()).catch((error: NodeJS.ErrnoException) => {
-        throw error.code === 'ERR_OUT_OF_MEMORY' ? outOfMemory(pool, pool.deviceMemory(false).absentBytes, 0) : error;
+      await pool.wake().catch((error: NodeJS.ErrnoException) => {
+        throw error.code === 'ERR_OUT_OF_MEMORY' ? outOfMemory(pool, pool.deviceMemory(false).absentBytes) : error;
       });
     });
   }
@@ -246,13 +250,12 @@ export class Allocator {
    * @example
    * pool.configure({ limit: '1GiB' });
    */
-  configure(options: Options): void {
-    const { shared, thread, device } = parseChanges(options);
+  configure(options: Omit<Options, 'pinnedLimit'>): void {
+    const { shared, thread, device } = checkPrivate(parseChanges(options));
     const { pool } = this.#configured;
     checkOwnDevice(pool, device);
     pool.reconfigure(shared);
     changeOptions(this.#configured, thread);
-    applyPinnedLimit(shared);
   }
 
   /**
@@ -266,14 +269,14 @@ export class Allocator {
   }
 
   /**
-   * Frees this thread's buffers from this pool, including those marked `keep()`. The memory stays cached.
+   * As the top-level {@link cuda-allocator!freeAll | freeAll}, for this pool.
    *
    * @returns How many buffers it freed.
    * @example
    * afterEach(() => pool.freeAll());
    */
   freeAll(): number {
-    return revokeAll(this.#configured.pool, 'freeAll');
+    return freeAllOf(this.#configured.pool);
   }
 
   /**
@@ -294,7 +297,7 @@ export class Allocator {
    * console.log(pool.summary());
    */
   summary(): string {
-    return [summarizePool(this.#configured.pool), ...summarizeDropped()].join('\n\n');
+    return [summarizePool(this.#configured.pool), ...summarizeDropped(this.#configured.pool)].join('\n\n');
   }
 
   /**

@@ -7,13 +7,13 @@ import { type AllocOptions, parseAllocOptions, toBytes } from './buffers/alloc-a
 import { allocatePlain, allocateWith } from './buffers/allocate.js';
 import { type AllocAsyncOptions, allocateAsync, parseAllocAsyncOptions } from './buffers/allocate-async.js';
 import { allocatePinned } from './buffers/allocate-pinned.js';
-import { freeBuffer, revokeAll } from './buffers/any-buffer.js';
+import { freeAllOf, freeBuffer, revokeAll } from './buffers/any-buffer.js';
 import { type DeviceBuffer, freeTracked } from './buffers/device-buffer.js';
 import type { PinnedBuffer } from './buffers/pinned-buffer.js';
 import { checkDevice } from './common/errors.js';
 import type { BufferInfo, DeviceInfo, Options, SharedToken, Size, Stats, TransferToken } from './common/types.js';
-import { sweep } from './lifetime/tracker.js';
-import { describeBuffers } from './observe/holders.js';
+import { collectBeforeRelease } from './lifetime/collector.js';
+import { describeBuffers, findOrphans } from './observe/holders.js';
 import type { Snapshot } from './observe/snapshot.js';
 import { summarizeDropped, summarizePinned, summarizePool } from './observe/summary.js';
 import { compactNow, emptyCacheInBackground, emptyCacheNow } from './pools/empty-cache.js';
@@ -34,15 +34,17 @@ import { closeAllStreams, deviceOf } from './streams/stream.js';
 const poolOn = (device: unknown): Pool => defaultPool(checkDevice(device)).pool;
 
 /**
- * Allocates device memory from a default pool. It holds old bytes unless `zero` is set. `alloc(0)` gives an empty
- * buffer with a null pointer.
+ * Allocates device memory from a default pool. `alloc(0)` gives an empty buffer with a null pointer.
+ *
+ * Bytes that nobody wrote read as zero through every call of this package, until the buffer's address is read. A kernel
+ * that needs zeros needs `zero: true`.
  *
  * When memory is short, cached memory makes way, including that of this process's other pools on the device. The call
- * may then block until GPU work on freed memory has ended. After that it collects unreachable buffers, calls
+ * may then block until GPU work on freed memory has ended. After that it has every thread collect its unreachable buffers, calls
  * {@link Options.onPressure | onPressure}, and only then throws.
  *
  * @throws `ERR_OUT_OF_MEMORY` if it does not fit, `ERR_STREAM_CLOSED` if `stream` is closed, or `ERR_INVALID_STATE`
- *   after a failed {@link compact} that cannot yet be undone.
+ *   while `stream` captures a graph, or after a failed {@link compact} that cannot yet be undone.
  * @example
  * using weights = alloc('256MiB', { label: 'weights' });
  * using counts = alloc(4096, { zero: true });
@@ -84,14 +86,14 @@ export async function allocAsync(size: Size, options?: AllocAsyncOptions): Promi
 }
 
 /**
- * Allocates page-locked host memory, which is not zeroed. It is cached like device memory, counted by
+ * Allocates page-locked host memory, whose unwritten bytes read as zero, as for {@link alloc}. It is cached like device memory, counted by
  * {@link pinnedStats} and capped by {@link Options.pinnedLimit | pinnedLimit}. It uses a context that the package
  * already has, or else creates device 0's.
  *
  * @throws `ERR_OUT_OF_MEMORY` if it does not fit, after the same remedies as {@link alloc}.
  * @example
  * using staging = allocPinned('16MiB');
- * staging.bytes.set(pixels);
+ * staging.write(pixels);
  * await images.writeAsync(staging);
  */
 export function allocPinned(size: Size): PinnedBuffer {
@@ -153,7 +155,7 @@ export function resetPeakStats(device = 0): void {
  * console.log(`${emptyCache()} bytes are free for other libraries`);
  */
 export function emptyCache(): number {
-  sweep();
+  collectBeforeRelease(true);
   return emptyCacheNow();
 }
 
@@ -165,7 +167,7 @@ export function emptyCache(): number {
  * const released = await emptyCacheAsync();
  */
 export async function emptyCacheAsync(): Promise<number> {
-  sweep();
+  collectBeforeRelease(false);
   return emptyCacheInBackground();
 }
 
@@ -179,13 +181,13 @@ export async function emptyCacheAsync(): Promise<number> {
  *
  * @returns The bytes given back.
  * @throws `ERR_INVALID_STATE` if another process takes the room while buffers are being moved, or `ERR_CUDA` if the
- *   driver keeps refusing. The bytes are then safe on the host, but **raw pointers must not be used** until a later
- *   `compact()`, `alloc` or copy succeeds. Each of those first tries to put the buffers back.
+ *   driver keeps refusing. The bytes are then safe on the host, and addresses that were read earlier are not mapped.
+ *   Reading `ptr`, a copy, `alloc` and `compact()` each put the buffers back first, or throw.
  * @example
  * configure({ onPressure: () => compact() });
  */
 export function compact(): number {
-  sweep();
+  collectBeforeRelease(true);
   return compactNow();
 }
 
@@ -214,7 +216,7 @@ export function devices(): DeviceInfo[] {
 
 /**
  * A table for people: a pool's figures, what else holds the device, and this thread's biggest holders by label or call
- * site.
+ * site. It also lists the tokens that nobody has claimed, and the dropped buffers that the collector must leave alone.
  *
  * @param device The device whose default pool to show. Without it: every device in use, pinned memory, and the buffers
  *   that this thread dropped and left to the collector.
@@ -222,10 +224,10 @@ export function devices(): DeviceInfo[] {
  * console.log(summary());
  */
 export function summary(device?: number): string {
-  if (device !== undefined) return summarizePool(poolOn(device));
+  if (device !== undefined) return [summarizePool(poolOn(device)), ...findOrphans(poolOn(device)).lines].join('\n');
   const inUse = defaultPoolsInUse();
   const pools = (inUse.length > 0 ? inUse : [poolOn(0)]).map(summarizePool);
-  return [...pools, ...summarizePinned(), ...summarizeDropped()].join('\n\n');
+  return [...pools, ...summarizePinned(), ...summarizeDropped('all')].join('\n\n');
 }
 
 /**
@@ -252,22 +254,23 @@ export function liveBuffers(): BufferInfo[] {
 }
 
 /**
- * Frees this thread's buffers in the default and pinned pools, including those marked `keep()`. The memory stays
- * cached.
+ * Frees this thread's buffers in the default and pinned pools, including those marked `keep()` and those that it
+ * dropped. It also frees the unclaimed tokens from this thread's `transfer()` and, on the main thread, from workers that
+ * have ended. The memory stays cached.
  *
  * @returns How many buffers it freed.
  * @example
  * afterEach(() => freeAll());
  */
 export function freeAll(): number {
-  return revokeAll('shared', 'freeAll');
+  return freeAllOf('shared');
 }
 
 /**
  * Takes over a buffer from {@link DeviceBuffer.transfer}, once, in any thread of the process. Nothing is copied.
  *
- * @throws `ERR_BUFFER_FREED` if the token has been claimed, or its buffer was freed by the main thread's
- *   {@link shutdown}.
+ * @throws `ERR_BUFFER_FREED` if the token has been claimed, or its buffer was freed by {@link freeAll}, by the
+ *   main thread's {@link shutdown}, or as the worker that it was meant for ended.
  * @example
  * parentPort.on('message', (token) => {
  *   using batch = claim(token);
@@ -283,7 +286,7 @@ export function claim(token: TransferToken): DeviceBuffer {
  * and, in containers, share the PID and IPC namespaces. Nothing orders their work on the buffer.
  *
  * The memory counts only in the owner's `stats()` and `limit`. Freeing the result ends only this process's access. Once
- * the owner's process has ended, copies and fills throw `ERR_BUFFER_FREED` and the raw pointer must not be used; on the
+ * the owner's process has ended, `ptr`, copies and fills throw `ERR_BUFFER_FREED`; on the
  * `host` backend the bytes stay.
  *
  * @param options.device The device to open it on: the owner's GPU, which is the default, or one that can be its peer.
@@ -313,5 +316,6 @@ export function shutdown(): number {
   revokeAll('all', 'shutdown');
   closeAllStreams();
   closeAllAllocators();
+  collectBeforeRelease(true);
   return shutDownSharedPools();
 }

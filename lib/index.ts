@@ -20,7 +20,7 @@
  * | `ERR_CUDA_UNAVAILABLE` | `backend` is `'cuda'` and there is no driver or device, or the driver is present but broken. Any call that opens a pool or stream, or lists the devices, can throw it. Also a missing CUDA provider in ONNX Runtime. |
  * | `ERR_CUDA` | A driver call failed, and `cudaCode` and `cudaName` say how. Any call that reaches the driver can throw it. `cudaCode` 900 means that the call would have ruined a graph capture, which is still valid. |
  * | `ERR_MEMORY_ALLOCATION_FAILED` | The process has no host memory left for the package's own needs. Any call can throw it. |
- * | `ERR_INVALID_ARG_VALUE` | A transformers.js model asks for another device than its pool is on. |
+ * | `ERR_INVALID_ARG_VALUE` | A model or session asks for another device than its pool is on. |
  * | `ERR_FEATURE_UNAVAILABLE_ON_PLATFORM` | {@link PinnedBuffer.bytes} was read under Electron. |
  *
  * ## Diagnostics channels

@@ -17,15 +17,14 @@
  * | `dispose()` | Frees the buffer. Otherwise the collector does. |
  *
  * `ort.Tensor.fromGpuBuffer` makes an **input** of any `DeviceBuffer` on the session's device; in TypeScript, pass
- * `buffer as never`. A view must start at a multiple of the element size, and preferably of 256 bytes. The run follows
- * the work already queued on the buffer's stream. Do not write to the buffer until the run settles. A CPU tensor is
- * copied at the call, and may be changed at once. A session without `preferredOutputLocation` takes buffers too, but
- * downloads them first.
+ * `buffer as never`. A view that does not start at a multiple of 256 bytes is copied first. The run follows the work
+ * already queued on the buffer's stream. A CPU tensor is copied at the call, and may be changed at once. A session
+ * without `preferredOutputLocation` takes buffers too, but downloads them first.
  *
  * | If, during a run, you | then |
  * |---|---|
  * | free or drop an input, or call `shutdown()` or `close()` | The run keeps that memory until it ends. |
- * | `resize` or `transfer` an input | It throws `ERR_INVALID_STATE`. |
+ * | write to an input, or `resize` or `transfer` it | It throws `ERR_INVALID_STATE`. |
  * | call `release()`, or the allocator's `sleep()` | It waits for the runs that have begun. Later ones reject with `ERR_INVALID_STATE`. |
  * | call `compact()` | The run's memory is not moved. |
  * | end the worker or the process | The run stops after its current operator. A load is waited for. |
@@ -45,7 +44,7 @@
  *
  * - With `preferredOutputLocation`, the collector and `onPressure` get their turn, and the work is tried again if they
  *   freed something. Otherwise it rejects with `ERR_OUT_OF_MEMORY`.
- * - Without it, neither is called. The error is ONNX Runtime's own, and ends in `std::bad_alloc` (`bad allocation` on
+ * - Without it, neither is called. The error's message ends in `std::bad_alloc` (`bad allocation` on
  *   Windows).
  *
  * Where the CUDA provider is absent, `create()` rejects and says what to do. On Linux x64 the code is
@@ -60,9 +59,9 @@ import { checkDevice, checkOptions, outOfRange, wrongType } from './common/error
 import { listenForRefusals } from './observe/refusals.js';
 import { rememberAttached } from './onnxruntime/attached.js';
 import { joinBackend } from './onnxruntime/backend.js';
+import { needsOneThread, optionsFor } from './onnxruntime/pool-options.js';
 import type { Backend, Ort } from './onnxruntime/types.js';
 import type { ConfiguredPool } from './pools/configured-pool.js';
-import { hostBytes } from './pools/environment.js';
 import { defaultPool } from './pools/shared-pools.js';
 
 /** What `require('onnxruntime-node')` or its import gives. */
@@ -73,17 +72,26 @@ interface OnnxRuntime {
 
 /** @inline */
 interface SessionOptions {
-  /** The CUDA provider on the pool's device for a `cuda` pool, and the CPU provider for a `host` pool. */
+  /** Names the pool. With it, `create()` merges the session's other options with the pool's, or rejects. */
+  cudaAllocator: {
+    /** The pool's backend. */
+    backend: 'cuda' | 'host';
+    /** The index of the pool's device. */
+    device: number;
+  };
+  /**
+   * The CUDA provider on the pool's device, or the CPU provider for a `host` pool. A spread leaves out the latter, so
+   * that it cannot hide a request for the GPU.
+   */
   executionProviders: ({ name: 'cuda'; deviceId: number } | { name: 'cpu' })[];
   /** Off, as a pattern can be larger than its tensors: a shape that fits the limit once could fail the next time. */
   enableMemPattern: false;
   /**
-   * Only for a `host` pool whose `limit` was set, below the machine's memory, before the call. A few CPU operators,
-   * such as float16 `GroupQueryAttention`, hang or crash if memory runs out in a parallel loop. Override it with 0 if
-   * your model has none.
+   * Only for a `host` pool whose `limit` is below the machine's memory. A session with more threads fails only once it
+   * is safe to, and until then goes beyond the limit. Override it with 0 to accept that.
    */
   intraOpNumThreads?: 1;
-  /** Makes the session use the pool. One without this entry keeps its own arena. */
+  /** The entry that makes a session use the pool. If your own `extra` replaces it, `create()` puts it back. */
   extra: { session: { use_env_allocators: '1' } };
 }
 
@@ -128,9 +136,19 @@ function choosePool(options: unknown): { configured: ConfiguredPool; allocator?:
   return { configured, allocator };
 }
 
+/** Another thread has registered the pool, so this one's sessions need only be seen. */
+function joinOther(ort: OnnxRuntime, { cudaAllocator, intraOpNumThreads }: SessionOptions): SessionOptions {
+  const { backend, device } = checkOptions(cudaAllocator, ['backend', 'device'], 'cudaAllocator');
+  if (backend !== 'cuda' && backend !== 'host') throw wrongType('cudaAllocator', 'as attach() returned it', backend);
+  const { library, stock } = start(ort);
+  joinBackend(ort as unknown as Ort, stock, library);
+  return optionsFor({ backend, device: checkDevice(device) }, intraOpNumThreads === 1);
+}
+
 /**
- * Registers a pool with ONNX Runtime, and returns the options that make a session use it. Spread them into your own,
- * and merge `extra` if you set that too. Other sessions are untouched.
+ * Registers a pool with ONNX Runtime, and returns the options that make a session use it. Spread them into your own.
+ * Other sessions are untouched. If your `executionProviders` leave out the pool's, `create()` rejects with
+ * `ERR_INVALID_ARG_VALUE`.
  *
  * Call it as often as you like, in any thread. Make the first call before any session starts to load, and set
  * `ort.env.logLevel` before that.
@@ -146,6 +164,8 @@ function choosePool(options: unknown): { configured: ConfiguredPool; allocator?:
  * | change the default pool's `backend` | Sessions keep their kind of memory, as after `close()`. |
  *
  * @param ort The onnxruntime-node module.
+ * @param options These two, or else what `attach` returned in another thread. That is how a worker's sessions use
+ *   another thread's `Allocator`, whose `sleep()` then waits for their runs.
  * @param options.allocator The pool to use. Default: the default pool of `device`.
  * @param options.device The device whose default pool to use. Default: 0, or the allocator's.
  * @throws `ERR_INVALID_STATE` while another pool for the device is attached and open, or if the process has loaded an
@@ -157,25 +177,19 @@ function choosePool(options: unknown): { configured: ConfiguredPool; allocator?:
  * // The output `present` stays on GPU 1, as a Tensor whose `gpuBuffer` is a DeviceBuffer.
  * const options = { ...attach(ort, { device: 1 }), preferredOutputLocation: { present: 'gpu-buffer' } };
  */
-export function attach(ort: OnnxRuntime, options?: { allocator?: Allocator; device?: number }): SessionOptions {
+export function attach(
+  ort: OnnxRuntime,
+  options?: { allocator?: Allocator; device?: number } | SessionOptions,
+): SessionOptions {
   checkVersion(ort);
+  if (typeof options === 'object' && options !== null && 'cudaAllocator' in options) return joinOther(ort, options);
   const { configured, allocator } = choosePool(options);
   const { library, stock } = start(ort);
   const { pool } = configured;
-  pool.attachOnnxRuntime(library);
+  const oneThread = needsOneThread(pool);
+  pool.attachOnnxRuntime(library, oneThread);
   listenForRefusals(pool);
   rememberAttached(configured, allocator);
   joinBackend(ort as unknown as Ort, stock, library);
-
-  const { backend, device } = pool.origin;
-  // A few CPU operators allocate inside a parallel loop, where a refusal would crash the process.
-  const mayRefuseInLoop = backend === 'host' && pool.usage().limitBytes < hostBytes();
-  return {
-    ...(mayRefuseInLoop && { intraOpNumThreads: 1 }),
-    executionProviders: [backend === 'cuda' ? { name: 'cuda', deviceId: device } : { name: 'cpu' }],
-    // A memory pattern is one block for a whole run, often larger than its tensors. A shape that fitted the limit on
-    // its first run could then fail on its second.
-    enableMemPattern: false,
-    extra: { session: { use_env_allocators: '1' } },
-  };
+  return optionsFor(pool.origin, oneThread);
 }

@@ -4,8 +4,8 @@ import { allocateUnscoped } from './buffers/allocate.js';
 import { freeBuffer, needsFreeing } from './buffers/any-buffer.js';
 import { queueCopy } from './buffers/async-copy.js';
 import { copyEndOf, type DeviceBuffer, type HostData, handOver } from './buffers/device-buffer.js';
-import { isPinnedBuffer, pinnedLengthOf } from './buffers/pinned-buffer.js';
-import { checkInteger, checkOptions, checkView, isHostBytes, wrongType } from './common/errors.js';
+import { isPinnedBuffer, isPinnedLive, ownerOf, type PinnedBuffer, pinnedLengthOf } from './buffers/pinned-buffer.js';
+import { checkInteger, checkOptions, checkView, codedError, isHostBytes, wrongType } from './common/errors.js';
 import { defaultPool } from './pools/shared-pools.js';
 import { checkStream, deviceOf, hasReached, markStream, Stream, whenReached } from './streams/stream.js';
 
@@ -33,6 +33,8 @@ interface Upload {
   buffers: DeviceBuffer[];
   /** The point on the side stream at which the batch has arrived. */
   ticket: number;
+  /** The pinned buffers that are read in place until then. */
+  pinned: PinnedBuffer[];
 }
 
 const isHostData = (value: unknown): value is HostData => isHostBytes(value) || isPinnedBuffer(value);
@@ -73,6 +75,10 @@ class Pipeline {
   #unusedPlaces: number;
   /** For each place given up, the point on the consumer's stream at which it is free. */
   readonly #released: number[] = [];
+  /** Whether the source freed its latest pinned batch when resumed, and so is not expected to refill the next. */
+  #freesBatches = false;
+  /** Pinned buffers that the source kept after all, while they were being read. */
+  readonly #keptDuringUpload = new WeakSet<PinnedBuffer>();
   #consumerWaiting = false;
   #lastYield = performance.now();
   #pendingYield: NodeJS.Immediate | undefined;
@@ -95,18 +101,30 @@ class Pipeline {
   }
 
   async #produce(): Promise<void> {
+    let reading: PinnedBuffer[] = [];
+    let arrived = true;
     while (!this.#stopped) {
       this.#exhausted = true; // left set if `next()` throws, as such an iterator must not be closed
       this.#loading = true;
       const step = await this.batches.next();
       this.#loading = this.#exhausted = false;
       if (step.done) break;
+      if (reading.length > 0) this.#freesBatches = !reading.some(isPinnedLive);
+      if (!arrived) for (const kept of reading.filter(isPinnedLive)) this.#keptDuringUpload.add(kept);
       const batch: unknown = await step.value;
       if (this.#unusedPlaces-- <= 0) await this.#reusePlace();
       if (this.#stopped) return;
-      this.#ready.push(this.#upload(batch));
+      const upload = this.#upload(batch);
+      this.#ready.push(upload);
       this.#changed.notify();
       await this.#letConsumerRun();
+      if (this.#stopped) return;
+      reading = upload.pinned;
+      arrived = reading.length === 0 || hasReached(this.#side, upload.ticket);
+      if (!arrived && !this.#freesBatches) {
+        await whenReached(this.#side, upload.ticket);
+        arrived = true;
+      }
     }
     this.#exhausted = true;
     this.#changed.notify();
@@ -136,6 +154,14 @@ class Pipeline {
 
   #upload(batch: unknown): Upload {
     const parts = partsOf(batch);
+    const pinned = parts.flatMap(([, part]) =>
+      isPinnedBuffer(part) ? part : (ownerOf(checkView(part, 'each batch')) ?? []),
+    );
+    if (pinned.some((buffer) => this.#keptDuringUpload.has(buffer))) {
+      const message =
+        'The source yielded a pinned buffer again, after freeing its earlier ones, so it may have refilled that during its upload. Free every batch, or none.';
+      throw codedError('ERR_INVALID_STATE', message);
+    }
     const buffers: DeviceBuffer[] = [];
     let ticket = 0;
     try {
@@ -145,11 +171,11 @@ class Pipeline {
         buffers.push(buffer);
         ticket = queueCopy(copyEndOf(buffer), part, 0, true, false).id;
       }
-      if (isHostData(batch)) return { value: buffers[0], buffers, ticket };
+      if (isHostData(batch)) return { value: buffers[0], buffers, ticket, pinned };
       const value = Array.isArray(batch)
         ? [...buffers]
         : Object.fromEntries(parts.map(([key], index) => [key, buffers[index]]));
-      return { value, buffers, ticket };
+      return { value, buffers, ticket, pinned };
     } catch (error) {
       freeUnlessKept(buffers);
       throw error;
@@ -218,12 +244,14 @@ async function* run(
  * - Each batch is freed when the loop moves on, unless you call `keep()` on its buffers. Kept ones aside, at most
  *   `depth + 1` are on the device, so the loop pauses when it gets that far ahead of the GPU.
  * - `break` or a throw frees what was uploaded, and closes the source.
- * - The source may refill an ordinary array as soon as it is resumed. Pinned memory is read later, in place: yield a
- *   new {@link PinnedBuffer} each time, and free it when resumed.
+ * - The source may refill an array or a {@link PinnedBuffer} as soon as it is resumed. Pinned memory is read in place,
+ *   so the source is resumed only after that upload, unless it freed its last batch when resumed. Yielding a new one
+ *   each time, and freeing it, therefore lets loading overlap uploading.
  * - The source runs on the JavaScript thread. Its work overlaps the GPU's, not your loop's.
  *
  * @throws From the loop, after the batches that came before it: the source's own error, or `ERR_OUT_OF_MEMORY` if a
- *   batch does not fit the device or `pinnedLimit`. Also `ERR_STREAM_CLOSED` if `stream` is closed.
+ *   batch does not fit the device or `pinnedLimit`. Also `ERR_STREAM_CLOSED` if `stream` is closed, and
+ *   `ERR_INVALID_STATE` if a source that was freeing its pinned batches begins to refill one.
  * @example
  * for await (const { images, labels } of prefetch(loader, { stream })) train(images.ptr, labels.ptr, stream.handle);
  */

@@ -4,6 +4,7 @@ import { freeBuffer, isLive, needsFreeing, type PooledBuffer } from './buffers/a
 import { freeTracked, parentOf } from './buffers/device-buffer.js';
 import { checkBoolean, checkOptions, wrongType } from './common/errors.js';
 import { runOutsideScopes, Scope } from './lifetime/active-scopes.js';
+import { collectBeforeRelease } from './lifetime/collector.js';
 import { type Follower, follow, isGenerator } from './lifetime/generators.js';
 import { reachableFrom } from './lifetime/reachable.js';
 import { kept } from './lifetime/tracker.js';
@@ -34,11 +35,13 @@ function end(ending: Scope, result: unknown): Pool[] {
 }
 
 function emptyNow(pools: Pool[]): void {
+  collectBeforeRelease(true);
   // A subscriber to one pool's release event may close the next pool.
   for (const pool of [undefined, ...pools]) if (!pool?.forgotten) emptyCacheNow(pool);
 }
 
 function emptyLater(pools: Pool[]): Promise<unknown> {
+  collectBeforeRelease(false);
   return Promise.all([undefined, ...pools].map((pool) => emptyCacheInBackground(pool)));
 }
 
@@ -76,8 +79,7 @@ function followerFor(open: Scope, emptyCache: boolean): Follower {
  *
  * - Buffers marked `keep()` are spared. So are those in the result, which pass to the enclosing scope, if any.
  * - The result is searched through arrays, maps, sets and own enumerable data properties. A buffer behind a getter, a
- *   `#private` field, a closure or more than 10,000 proxies is not found, and needs `keep()`. Return a pinned buffer
- *   itself, not its `bytes`.
+ *   `#private` field, a closure or more than 10,000 proxies is not found, and needs `keep()`.
  * - If `fn` is or returns a generator, sync or async, the scope lasts until that finishes or its loop is left. What it
  *   yields is spared, as a result is. If it is dropped half way, its buffers go to the collector.
  * - The collector takes nothing that an open scope holds, so in a long loop open a scope for each pass.

@@ -5,7 +5,7 @@ const FLOAT = 1;
 const INT64 = 7;
 const INTEGER = 2;
 const INTEGERS = 7;
-const PORT_TYPES = { float32: FLOAT, int64: INT64, string: 8, bool: 9, float16: 10, float64: 11 };
+const PORT_TYPES = { float32: FLOAT, int32: 6, int64: INT64, string: 8, bool: 9, float16: 10, float64: 11 };
 const IR_VERSION = 8;
 const OPERATOR_SET = 17;
 
@@ -15,7 +15,14 @@ const OPERATOR_SET = 17;
  * may vary between runs.
  */
 /** @typedef {{ name: string, dims: number[], data: Float32Array | BigInt64Array }} Weight */
-/** @typedef {{ op: string, inputs: string[], output: string, attributes?: Record<string, number | number[]> }} Node */
+/**
+ * @typedef {object} Node
+ * @property {string} op
+ * @property {string} [domain] For an operator that is not one of ONNX's own.
+ * @property {string[]} inputs
+ * @property {string | string[]} output
+ * @property {Record<string, number | number[]>} [attributes]
+ */
 
 /** @type {(value: number) => number[]} */
 const varint = (value) => (value < 128 ? [value] : [(value % 128) + 128, ...varint(Math.floor(value / 128))]);
@@ -50,13 +57,17 @@ const encodeWeight = ({ name, dims, data }) =>
   );
 
 /** @type {(node: Node) => Buffer} */
-function encodeNode({ op, inputs, output, attributes = {} }) {
+function encodeNode({ op, domain = '', inputs, output, attributes = {} }) {
   const encoded = Object.entries(attributes).map(([name, value]) =>
     typeof value === 'number'
       ? message([1, name], [3, value], [20, INTEGER])
       : message([1, name], ...repeated(8, value), [20, INTEGERS]),
   );
-  return message(...repeated(1, inputs), [2, output], [3, output], [4, op], ...repeated(5, encoded));
+  const outputs = [output].flat();
+  return message(...repeated(1, inputs), ...repeated(2, outputs), [3, outputs[0]], [4, op], ...repeated(5, encoded), [
+    7,
+    domain,
+  ]);
 }
 
 /** @type {(graph: { name: string, input: Port | Port[], output: Port | Port[], weights: Weight[], nodes: Node[] }) => Buffer} */
@@ -68,7 +79,9 @@ function encodeModel({ name, input, output, weights, nodes }) {
     ...repeated(11, [input].flat().map(encodePort)),
     ...repeated(12, [output].flat().map(encodePort)),
   );
-  return message([1, IR_VERSION], [7, graph], [8, message([2, OPERATOR_SET])]);
+  const domains = new Set(nodes.flatMap(({ domain }) => domain ?? []));
+  const operatorSets = [message([2, OPERATOR_SET]), ...Array.from(domains, (domain) => message([1, domain], [2, 1]))];
+  return message([1, IR_VERSION], [7, graph], ...repeated(8, operatorSets));
 }
 
 module.exports = { encodeModel };

@@ -1,6 +1,6 @@
 // What the addon exports. Slots, pools and streams are named by small integers.
 
-import type { Backend, DeviceInfo, Stats } from '../common/types.js';
+import type { Backend, DeviceInfo, Options, Stats } from '../common/types.js';
 import { loadAddon } from './load.js';
 
 export interface Origin {
@@ -25,6 +25,11 @@ export interface Claimed extends Adopted {
   zero: boolean;
 }
 
+export type Collect = NonNullable<Options['collect']>;
+
+/** One pool's id, the default and pinned pools, or every pool. */
+export type Pools = number | 'shared' | 'all';
+
 export type NativeLimit = number | { share: number };
 
 export interface SharedOptions {
@@ -45,10 +50,10 @@ export interface SharedOptions {
 export interface Sweep {
   collectedSlots: Uint32Array;
   collectedBytes: number;
-  /** In unreachable buffers that were not freed, as their addresses were read in this turn of the event loop. */
+  /** In unreachable buffers that will be freed once the event loop turns, as their addresses were just read. */
   sparedBytes: number;
-  /** The part of `sparedBytes` in the pool that `sweep` was given. */
-  sparedInPoolBytes: number;
+  /** In unreachable buffers that the collector will never free, as their addresses were handed out. */
+  leakedBytes: number;
   trackers: number;
 }
 
@@ -128,30 +133,42 @@ interface Native {
   fill(slot: number, byte: number, offset: number, bytes: number): void;
   copy(slot: number, offset: number, sourceSlot: number, sourceOffset: number, bytes: number): void;
   recordStream(slot: number, stream: number): void;
-  transfer(slot: number, zeroesGrowth: boolean): number;
-  claim(slot: number, token: number, collect: boolean): Claimed | undefined;
+  /** `recipient` is a worker's `threadId`, or -1. */
+  transfer(slot: number, zeroesGrowth: boolean, label: string, recipient: number): number;
+  claim(slot: number, token: number, collect: Collect): Claimed | undefined;
+  listUnclaimed(which: Pools): { label: string; byteLength: number }[];
+  /** Frees the buffers of this thread's tokens, and returns how many. */
+  freeOwnUnclaimed(which: Pools, alsoOfEndedThreads: boolean): number;
+  freeUnclaimedBy(recipient: number): void;
   /** Undefined if the buffer is not shareable. */
   share(slot: number): { id: string; file: string; pciBusId: string; handle: Buffer } | undefined;
-  openShared(slot: number, file: string, id: string, device: number | undefined, collect: boolean): Adopted;
+  openShared(slot: number, file: string, id: string, device: number | undefined, collect: Collect): Adopted;
   openView(slot: number): ArrayBuffer;
-  closeView(slot: number, view: ArrayBuffer): void;
+  /** Frees a pinned buffer, whose memory is reused once its view is gone. The slot should then watch that view. */
+  freeOnceUnviewed(slot: number): void;
+  /** What this thread's freed buffers hold until their views are collected. */
+  freedViewBytes(): number;
 
   watch(tracker: object): number;
   rewatch(slot: number, instead: object): void;
-  sweep(pool?: number): Sweep;
+  sweep(): Sweep;
   endAddressEpoch(): void;
-  /** Slot, address, length, device and pinned, for each buffer. */
-  listBuffers(which: number | 'shared' | 'all'): Float64Array;
-  /** The slots of the live pinned trackers whose views still have their memory. */
+  /** The fields of a `LiveBuffer`, in order, for each of this thread's. */
+  listBuffers(which: Pools): Float64Array;
+  /** The slots whose views are reachable and still have their memory. */
   unmovedViews(): Uint32Array;
   /** Vouches that no ArrayBuffer has this slot's memory any more. */
   forgetView(slot: number): void;
   trackerAt(slot: number): object | undefined;
   revoke(slot: number): void;
   withFlagLock<T>(action: () => T): T;
+  onCollectionRequest(callback: () => void): void;
+  answerCollectionRequest(collect: (urgent: boolean) => void): void;
+  /** If `urgent`, it blocks until they have. Returns whether any other thread may hold memory that the pool needs. */
+  askOthersToCollect(pool: number, urgent: boolean): boolean;
 
   /** Returns whether it was the process's first call. Later ones change nothing. */
-  setEnvironment(options: SharedOptions, recordTo: string, hostBytes: number): boolean;
+  setEnvironment(options: SharedOptions, recordTo: string, hostBytes: number, forked: boolean): boolean;
   configure(options: SharedOptions, device?: number): void;
   openDefault(device: number): OpenedPool;
   openPinned(): OpenedPool;
@@ -161,7 +178,7 @@ interface Native {
   /** Gives up the pool's id, and closes the pool if it is private. */
   forgetPool(pool: number, waitForRelease: boolean): void;
   poolClosed(pool: number): boolean;
-  setCollect(pool: number, collect: boolean): void;
+  setCollect(pool: number, collect: Collect): void;
   stats(pool: number): Stats;
   pinnedStats(): Stats;
   usage(pool: number): Usage;
@@ -182,6 +199,8 @@ interface Native {
 
   openStream(device: number, handle?: bigint): Origin & { id: number; handle: bigint };
   forgetStream(stream: number, how: 'close' | 'abandon' | 'drop'): void;
+  /** Says that other code has the stream's handle. */
+  exposeStream(stream: number): void;
   orderStreams(waiter: number, other: number): void;
   /** Returns a ticket: a point on the stream, behind all its work so far. */
   markStream(stream: number): number;
@@ -214,6 +233,9 @@ interface Native {
   /** Returns what `startPinnedCopy` does. */
   startStagedCopy(slot: number, offset: number, toDevice: boolean, host: Uint8Array, awaited: boolean): number;
   startEmptyCache(pool?: number): number;
+  /** Lets no load or run of a model begin before the next `startSleep`. Returns whether any is under way. */
+  refuseUses(pool: number): boolean;
+  startWaitForUses(pool: number): number;
   startSleep(pool: number): number;
   startWake(pool: number): number;
   finish(wait: number, target?: Uint8Array): number;
@@ -233,7 +255,11 @@ interface Native {
   /** Returns whether a try is still under way. */
   leaveQueue(place: object, waitForRelease: boolean): boolean;
 
-  attachOnnxRuntime(library: string, pool: number): void;
+  attachOnnxRuntime(library: string, pool: number, oneThread: boolean): void;
+  /** Keeps a session's pools awake. Give `parallel` only if this thread will do the work. */
+  beginModelWork(cuda: boolean, device: number, parallel?: boolean): number;
+  /** Returns 0, or the id of the refusal for which the work must now fail. */
+  endModelWork(work: number): number;
   /** The callback runs after ONNX Runtime has run out of memory, on any thread. */
   onRefusal(callback: () => void): void;
   drainRefusals(): { id: number; bytes: number; stats: Stats }[];

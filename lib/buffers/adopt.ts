@@ -1,6 +1,6 @@
 // Buffers that come from another thread or process, and not from an allocation.
 
-import { type Adopted, native } from '../binding/native.js';
+import { type Adopted, type Collect, native } from '../binding/native.js';
 import { checkDevice, checkOptions, codedError, wrongType } from '../common/errors.js';
 import type { SharedToken, TransferToken } from '../common/types.js';
 import { scopes } from '../lifetime/active-scopes.js';
@@ -15,14 +15,14 @@ import { growths } from './resize.js';
 /** `take` puts the memory in a slot. */
 function adopt<T extends Adopted>(
   label: string | undefined,
-  take: (slot: number, collect: boolean) => T,
+  take: (slot: number, collect: Collect) => T,
 ): [DeviceBuffer, T] {
-  const { collect, captureStacks } = threadOptions();
+  const { collect = true, captureStacks } = threadOptions();
   const notes = notesFor(0, label, captureStacks);
   const tracker = acquireTracker();
   let adopted: T;
   try {
-    adopted = take(tracker.slot, collect !== false);
+    adopted = take(tracker.slot, collect);
   } catch (error) {
     recycleTracker(tracker);
     throw error;
@@ -37,7 +37,7 @@ function adopt<T extends Adopted>(
 /** The pool that a claimed buffer grows in. An Allocator's `onPressure` belongs to its thread, and so is left out. */
 function poolOfClaimed({ pool: id, backend, device }: Adopted): ConfiguredPool {
   if (defaultPoolsInUse().some((pool) => pool.open() === id)) return defaultPool(device);
-  const collect = threadOptions().collect !== false;
+  const collect = threadOptions().collect ?? true;
   return { pool: Object.assign(new Pool(false), { id, origin: { backend, device }, collect }), options: {} };
 }
 
@@ -50,7 +50,8 @@ export function claimTransferred(token: unknown): DeviceBuffer {
   const [buffer, claimed] = adopt(typeof label === 'string' ? label : undefined, (slot, collect) => {
     const taken = native.claim(slot, transferId, collect);
     if (taken) return taken;
-    throw codedError('ERR_BUFFER_FREED', "The token's buffer has already been claimed, or freed by shutdown()");
+    const freedBy = 'freeAll(), shutdown() or the end of the worker that it was for';
+    throw codedError('ERR_BUFFER_FREED', `The token's buffer has already been claimed, or freed by ${freedBy}`);
   });
   if (claimed.resizable) {
     const maxByteLength = native.maxByteLength(slotOf(buffer));

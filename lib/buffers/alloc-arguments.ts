@@ -13,7 +13,10 @@ export interface AllocOptions {
   stream?: Stream;
   /** A name for `liveBuffers()`, `summary()`, recordings, snapshots and the out-of-memory error. Default: none. */
   label?: string;
-  /** Queues a fill with zeros on the buffer's stream. Bytes that `resize` adds are zeroed too. Default: `false`. */
+  /**
+   * Queues a fill with zeros on the buffer's stream, for kernels that get its address. Bytes that `resize` adds are
+   * zeroed too. Default: `false`.
+   */
   zero?: boolean;
   /**
    * Lets {@link DeviceBuffer.resize | resize} change the length, up to this. With virtual memory it may exceed the

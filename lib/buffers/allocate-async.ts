@@ -3,13 +3,12 @@
 import { native } from '../binding/native.js';
 import { checkOptions, outOfRange, wrongType } from '../common/errors.js';
 import { scopes } from '../lifetime/active-scopes.js';
-import { collect, collectBeforeGrowth } from '../lifetime/collector.js';
+import { collectBeforeGrowth, collectWhileWaiting } from '../lifetime/collector.js';
 import { type Notes, notesBySlot, notesFor } from '../lifetime/notes.js';
 import { dropsBuffers, newTracker, type Tracker } from '../lifetime/tracker.js';
 import { outOfMemory } from '../observe/out-of-memory.js';
 import { warnIfRecordingFailed } from '../observe/record.js';
 import type { ConfiguredPool } from '../pools/configured-pool.js';
-import type { Pool } from '../pools/pool.js';
 import { QueuedRequest } from '../pools/queue.js';
 import { streamIdOn } from '../streams/stream.js';
 import { ALLOC_OPTIONS, type AllocOptions, type ParsedAllocOptions, parseAllocOptions } from './alloc-arguments.js';
@@ -30,10 +29,6 @@ export interface AllocAsyncOptions extends AllocOptions {
 
 type ParsedOptions = ParsedAllocOptions & { signal?: AbortSignal };
 
-/** After a collection, the next waits this many times as long as it took. */
-const SPACING = 40;
-let nextCollection = 0;
-
 export function parseAllocAsyncOptions(options: unknown): ParsedOptions {
   const given = checkOptions(options, [...ALLOC_OPTIONS, 'signal']);
   const signal = given.signal as AbortSignal | undefined;
@@ -41,15 +36,6 @@ export function parseAllocAsyncOptions(options: unknown): ParsedOptions {
   if (signal !== undefined && (typeof signal?.aborted !== 'boolean' || typeof signal.addEventListener !== 'function'))
     throw wrongType('signal', 'an AbortSignal', signal);
   return { ...parseAllocOptions(Object.fromEntries(ALLOC_OPTIONS.map((key) => [key, given[key]]))), signal };
-}
-
-/** Returns whether it found any dropped buffer. */
-function collectIfDue(pool: Pool): boolean {
-  const start = performance.now();
-  if (!pool.collect || start < nextCollection) return false;
-  const { collectedBytes } = collect(pool, 'full');
-  nextCollection = start + (performance.now() - start) * (SPACING + 1);
-  return collectedBytes > 0;
 }
 
 async function waitInQueue(
@@ -82,13 +68,14 @@ async function waitInQueue(
       // Another thread's shutdown() may close a default pool, which then opens anew.
       if (status === 'closed') join();
       // A short wait is normal under load, and is no reason to collect in a program that frees its buffers.
-      else if (!((reminders++ > 0 || dropsBuffers()) && collectIfDue(pool))) askProgramForMemory(configured, needed());
+      else if (!((reminders++ > 0 || dropsBuffers()) && collectWhileWaiting(pool)))
+        askProgramForMemory(configured, needed());
     }
   } finally {
     request.end();
   }
   pool.reportFailure(needed(), streamId(), label);
-  throw outOfMemory(pool, needed(), 0);
+  throw outOfMemory(pool, needed());
 }
 
 export function allocateAsync(

@@ -5,7 +5,7 @@ import { native } from '../binding/native.js';
 import { wrongType } from '../common/errors.js';
 import { notesBySlot } from '../lifetime/notes.js';
 import { type FreeCause, kept, type Tracker } from '../lifetime/tracker.js';
-import { listBuffers, type Selection } from '../pools/live-buffers.js';
+import { listBuffers, poolsOf, type Selection } from '../pools/live-buffers.js';
 import { type DeviceBuffer, freeDevice, isDeviceBuffer, isDeviceLive, untrackedRevokers } from './device-buffer.js';
 import { freePinned, isPinnedBuffer, isPinnedLive, type PinnedBuffer } from './pinned-buffer.js';
 
@@ -40,4 +40,9 @@ export function revokeAll(which: Selection, cause: FreeCause): number {
     count++;
   }
   return count;
+}
+
+export function freeAllOf(which: Selection): number {
+  const { isMainThread } = require('node:worker_threads') as typeof import('node:worker_threads');
+  return revokeAll(which, 'freeAll') + native.freeOwnUnclaimed(poolsOf(which), isMainThread);
 }

@@ -60,7 +60,6 @@ export function queueCopy(
     }
     return started !== undefined;
   };
-  const outcome = attempt() ? 'ok' : relievePressure(pinnedPool(), bytes, attempt);
-  if (outcome !== 'ok') throw outOfStaging(bytes, outcome);
+  if (!attempt() && !relievePressure(pinnedPool(), bytes, attempt)) throw outOfStaging(bytes);
   return started as StartedWork;
 }

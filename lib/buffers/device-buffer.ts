@@ -1,5 +1,6 @@
 // DeviceBuffer, and the package's own access to its private fields.
 import '../common/dispose.js';
+import type { Worker } from 'node:worker_threads';
 import { native, type Origin } from '../binding/native.js';
 import { perThread } from '../binding/per-thread.js';
 import { waitFor } from '../binding/waits.js';
@@ -22,6 +23,7 @@ import { toBytes } from './alloc-arguments.js';
 import { type DeviceCopyEnd, queueCopy } from './async-copy.js';
 import { isPinnedBuffer, type PinnedBuffer, pinnedLengthOf, pinnedSlotOf } from './pinned-buffer.js';
 import { growths, resizeBuffer } from './resize.js';
+import { watchRecipient } from './tokens.js';
 
 /** Memory on the host that a buffer can be copied to or from. */
 export type HostData = ArrayBufferView | ArrayBufferLike | PinnedBuffer;
@@ -208,7 +210,8 @@ function restOf(buffer: DeviceBuffer, offset: number): Uint8Array {
  *
  * Every `offset` counts bytes into this buffer, and a range outside it is a `RangeError`. Once it is freed, its
  * methods, `ptr` and `address` throw `ERR_BUFFER_FREED`; its other properties stay readable. While its pool is asleep,
- * copies and fills throw `ERR_INVALID_STATE`.
+ * `ptr`, `address`, copies and fills throw `ERR_INVALID_STATE`. So does changing bytes that are an input of an ONNX
+ * Runtime run that has not settled.
  *
  * @example
  * using buffer = alloc(16);
@@ -237,8 +240,8 @@ export class DeviceBuffer {
    * The address, for FFI. It is aligned to at least 256 bytes, unless this is a view. On the `host` backend it is an
    * ordinary pointer.
    *
-   * **Keep the buffer for as long as anything uses the address.** Reading it protects an unreachable buffer from the
-   * collector only until the event loop next turns.
+   * Once it has been read, the collector leaves the buffer alone: end it with `free`, `using` or a scope. Bytes that
+   * nobody has written are from then on no longer zero.
    */
   get ptr(): bigint {
     const slot = slotOrRevoked(this.#tracker);
@@ -262,8 +265,8 @@ export class DeviceBuffer {
 
   /**
    * Changes the length in place, up to the `maxByteLength` that the buffer was allocated with. `ptr` and the remaining
-   * bytes stay as they are, and nothing is copied. New bytes are ready for work on the buffer's stream, and are zero
-   * only if it was allocated with `zero`.
+   * bytes stay as they are, and nothing is copied. New bytes are ready for work on the buffer's stream, and count as
+   * unwritten unless it was allocated with `zero`.
    *
    * Shrinking never waits, and the end is cached. Growing may block as {@link alloc} does, and also for work that still
    * uses an end that was cut off earlier.
@@ -319,7 +322,7 @@ export class DeviceBuffer {
 
   /**
    * Stops any {@link scope} or {@link prefetch} from freeing this buffer, or the one that it is a view of. The
-   * collector still takes it once it is unreachable.
+   * collector treats it as any other.
    *
    * @example
    * table ??= alloc('64MiB').keep();
@@ -476,16 +479,19 @@ export class DeviceBuffer {
 
   /**
    * Gives up the buffer, for {@link claim} in any thread. This object is then as good as freed. The memory outlives
-   * this thread and its `Allocator`. If nobody claims it, only the main thread's {@link shutdown} frees it.
+   * this thread and its `Allocator`. Until it is claimed, {@link summary} lists it and {@link freeAll} frees it.
    *
-   * @throws `ERR_INVALID_STATE` while the buffer is an input of an ONNX Runtime run, or a `TypeError` for a view.
+   * @param worker The worker that it is for. If that exits before anybody has claimed the buffer, the buffer is freed.
+   * @throws `ERR_INVALID_STATE` while the buffer is an input of an ONNX Runtime run, or if `worker` has exited. A
+   *   `TypeError` for a view.
    * @example
-   * worker.postMessage(buffer.transfer());
+   * worker.postMessage(buffer.transfer(worker));
    */
-  transfer(): TransferToken {
+  transfer(worker?: Worker): TransferToken {
+    const recipient = worker === undefined ? -1 : watchRecipient(worker);
     const slot = ownSlotOf(this, 'transfer');
-    const transferId = native.transfer(slot, growths.get(this)?.zero ?? false);
     const label = notesBySlot.get(slot)?.label;
+    const transferId = native.transfer(slot, growths.get(this)?.zero ?? false, label ?? '', recipient);
     notesBySlot.delete(slot);
     disown(this, 'transfer');
     return label === undefined ? { transferId } : { transferId, label };
@@ -500,7 +506,7 @@ export class DeviceBuffer {
    * @throws A `TypeError` for a view, or a buffer that was allocated without `shareable`.
    * @example
    * const weights = alloc('2GiB', { shareable: true });
-   * cluster.on('message', (worker) => worker.send(weights.share())); // the listener also keeps the buffer alive
+   * cluster.on('message', (worker) => worker.send(weights.share()));
    */
   share(): SharedToken {
     const shared = native.share(ownSlotOf(this, 'share'));

@@ -1,7 +1,7 @@
 // An allocation that the cache could not serve.
 
 import { native } from '../binding/native.js';
-import { collectBeforeGrowth } from '../lifetime/collector.js';
+import { collectBeforeGrowth, collectFreedViews } from '../lifetime/collector.js';
 import { type Notes, nameOf } from '../lifetime/notes.js';
 import { newTracker, type Tracker } from '../lifetime/tracker.js';
 import { outOfMemory } from '../observe/out-of-memory.js';
@@ -42,10 +42,10 @@ export function serveMiss(
 
   // Without virtual memory, a resizable buffer takes its greatest size at once.
   const needed = maxBytes === undefined || pool.stats().virtualMemory ? bytes : maxBytes;
+  if (pool.pinned) collectFreedViews(pool);
   if (pool.collect) collectBeforeGrowth(pool, needed);
-  const outcome = attempt() ? 'ok' : relievePressure(configured, needed, attempt);
-  if (outcome === 'ok') return tracker;
+  if (attempt() || relievePressure(configured, needed, attempt)) return tracker;
 
   pool.reportFailure(needed, stream && streamIdOn(stream, pool.origin), label);
-  throw outOfMemory(pool, needed, outcome);
+  throw outOfMemory(pool, needed);
 }

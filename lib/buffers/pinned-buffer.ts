@@ -1,8 +1,8 @@
 // PinnedBuffer, and the package's own access to its private fields.
 import '../common/dispose.js';
 import { kMaxLength } from 'node:buffer';
-import type { Origin } from '../binding/native.js';
-import { outOfRange } from '../common/errors.js';
+import { native, type Origin } from '../binding/native.js';
+import { checkInteger, checkView, outOfRange, wrongType } from '../common/errors.js';
 import type { Backend } from '../common/types.js';
 import { exposeAddress, exposePointer } from '../lifetime/address-guard.js';
 import {
@@ -55,7 +55,10 @@ export function pinnedSlotOf(buffer: PinnedBuffer): number {
 /** @internal */
 export function freePinned(buffer: PinnedBuffer, cause: FreeCause = 'free'): void {
   const tracker = liveTrackerOf(buffer);
-  if (tracker.view) tracker.closeView();
+  if (tracker.view) {
+    tracker.revoke(cause);
+    return;
+  }
   freeSlot(tracker.slot);
   setLink(buffer, cause);
   recyclePinnedTracker(tracker);
@@ -65,6 +68,11 @@ export function freePinned(buffer: PinnedBuffer, cause: FreeCause = 'free'): voi
 export function ownerOf(view: Uint8Array): PinnedBuffer | undefined {
   const owner: unknown = Object.getOwnPropertyDescriptor(view.buffer, OWNER)?.value;
   return isPinnedBuffer(owner) && isPinnedLive(owner) && liveTrackerOf(owner).view === view.buffer ? owner : undefined;
+}
+
+function checkBytes(value: unknown, name: string): Uint8Array {
+  if (isPinnedBuffer(value)) throw wrongType(name, 'a typed array, DataView or ArrayBuffer', value);
+  return checkView(value, name);
 }
 
 function refuseTransfer(): never {
@@ -80,11 +88,10 @@ function refuseTransfer(): never {
  * @example
  * using pinned = allocPinned(output.byteLength);
  * await output.readAsync(pinned);
- * console.log(pinned.bytes[0]);
+ * console.log(pinned.read(new Float32Array(4)));
  */
 export class PinnedBuffer {
   #tracker: Link;
-  #bytes: Uint8Array | undefined;
   readonly #byteLength: number;
   readonly #origin: Origin;
 
@@ -102,14 +109,15 @@ export class PinnedBuffer {
   }
 
   /**
-   * The memory itself. Any view of it keeps the buffer from the collector, and `free` detaches them all.
+   * The memory itself. It lasts for as long as any view of it does, even after `free`, so it can be given to a socket or
+   * a file. It is reused only once a garbage collection has found the views gone, which makes `write` and `read` cheaper
+   * for a buffer that is used once.
    *
-   * Its `ArrayBuffer` refuses `transfer()`. A BYOB reader, or `ArrayBuffer.prototype.transfer` called directly, still
-   * moves the memory to one that `free` cannot detach. The memory then stays allocated until that one is collected; do
-   * not send it to a thread that will outlive this one.
+   * Its `ArrayBuffer` refuses `transfer()`. If a BYOB reader moves the memory to another, do not send that one to a
+   * thread that will outlive this one.
    *
-   * @throws `ERR_FEATURE_UNAVAILABLE_ON_PLATFORM` under Electron, where you can pass the buffer itself to `write` and
-   *   `read`. A `RangeError` if the buffer is longer than this Node's longest `Uint8Array`.
+   * @throws `ERR_FEATURE_UNAVAILABLE_ON_PLATFORM` under Electron, where `write` and `read` still work. A `RangeError`
+   *   if the buffer is longer than this Node's longest `Uint8Array`.
    */
   get bytes(): Uint8Array {
     return this.#openBytes();
@@ -117,7 +125,7 @@ export class PinnedBuffer {
 
   #openBytes(): Uint8Array {
     const tracker = liveTrackerOf(this);
-    if (this.#bytes === undefined) {
+    if (tracker.bytes === undefined) {
       // Node 20 crashes on an external ArrayBuffer longer than kMaxLength.
       if (this.#byteLength > kMaxLength) {
         throw outOfRange('byteLength', `at most ${kMaxLength}, the longest Uint8Array of this Node`, this.#byteLength);
@@ -127,12 +135,38 @@ export class PinnedBuffer {
         transfer: { value: refuseTransfer },
         transferToFixedLength: { value: refuseTransfer },
       });
-      this.#bytes = new Uint8Array(view);
+      tracker.bytes = new Uint8Array(view);
     }
-    return this.#bytes;
+    return tracker.bytes;
   }
 
-  /** The address, for FFI. It is aligned to at least 256 bytes. Keep the buffer for as long as you use it. */
+  /**
+   * Copies all of `source` in. It first blocks for any `writeAsync` or `readAsync` that still uses this buffer.
+   *
+   * @param offset In bytes into this buffer. A range outside it is a `RangeError`.
+   * @example
+   * pinned.write(pixels);
+   */
+  write(source: ArrayBufferView | ArrayBufferLike, offset = 0): void {
+    native.write(pinnedSlotOf(this), checkInteger(offset, 'offset'), checkBytes(source, 'source'));
+  }
+
+  /**
+   * Fills `target` from this buffer, waiting as `write` does.
+   *
+   * @returns `target` or, without one, the rest of the buffer as a new `Uint8Array`.
+   * @example
+   * const logits = pinned.read(new Float32Array(1000));
+   */
+  read<T extends ArrayBufferView | ArrayBufferLike = Uint8Array>(target?: T, offset = 0): T {
+    const slot = pinnedSlotOf(this);
+    const rest = this.#byteLength - checkInteger(offset, 'offset', 0, this.#byteLength);
+    const result = target === undefined ? new Uint8Array(rest) : target;
+    native.read(slot, offset, checkBytes(result, 'target'));
+    return result as T;
+  }
+
+  /** The address, for FFI, as {@link DeviceBuffer.ptr | a device buffer's}. It is aligned to at least 256 bytes. */
   get ptr(): bigint {
     return exposePointer(pinnedSlotOf(this));
   }
@@ -159,7 +193,7 @@ export class PinnedBuffer {
 
   /**
    * Returns the memory to the pinned pool's cache, without waiting for the GPU. A pending `writeAsync` or `readAsync`
-   * is safe. Do not call it while Node itself is using `bytes`, as in a pending `fs.read`.
+   * is safe, and so is any view of `bytes`: the memory counts in `pendingBytes` until they are done with it.
    *
    * @throws `ERR_BUFFER_FREED` if it is already freed.
    * @example
@@ -177,7 +211,7 @@ export class PinnedBuffer {
   }
 
   /**
-   * Stops any {@link scope} from freeing this buffer. The collector still takes it once it is unreachable.
+   * Stops any {@link scope} from freeing this buffer. The collector treats it as any other.
    *
    * @example
    * staging ??= allocPinned('16MiB').keep();

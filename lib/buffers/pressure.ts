@@ -1,6 +1,6 @@
 // What is tried when a pool is short: collect, ask the program, and only then fail.
 
-import { collect } from '../lifetime/collector.js';
+import { collectInEveryThread, collectNow } from '../lifetime/collector.js';
 import type { ConfiguredPool } from '../pools/configured-pool.js';
 import type { ThreadOptions } from '../pools/options.js';
 
@@ -37,23 +37,16 @@ function startRun(options: ThreadOptions, collected: number): void {
   runs.set(options, { length, left: length, collected });
 }
 
-/**
- * Calls `attempt` after each remedy, until it succeeds. If it never does, returns the pool's bytes in unreachable
- * buffers that could not be reclaimed, as their addresses were just read.
- */
-export function relievePressure(configured: ConfiguredPool, bytes: number, attempt: () => boolean): 'ok' | number {
+/** Calls `attempt` after each remedy, until it succeeds. Returns whether it did. */
+export function relievePressure(configured: ConfiguredPool, bytes: number, attempt: () => boolean): boolean {
   const { pool, options } = configured;
-  let unreachableBytes = 0;
-  const attemptAfter = (kind: 'minor' | 'full', onlyIfFound = false): boolean => {
-    if (!pool.collect || bytes > pool.usage().limitBytes) return false;
-    const { sparedInPoolBytes, collectedBytes } = collect(pool, kind);
-    unreachableBytes = sparedInPoolBytes;
-    return (collectedBytes > 0 || !onlyIfFound) && attempt();
-  };
+  const mayFit = (): boolean => bytes <= pool.usage().limitBytes;
+  const attemptAfter = (kind: 'minor' | 'full'): boolean => mayFit() && collectNow(pool, kind) && attempt();
+  const attemptAfterAll = (): boolean => attemptAfter('full') || (mayFit() && collectInEveryThread(pool) && attempt());
   const onPressure = inPressureHook ? undefined : options.onPressure;
   const hookFirst = onPressure !== undefined && continueRun(configured);
-  if (!hookFirst && (attemptAfter('minor') || attemptAfter('full'))) return 'ok';
-  if (!onPressure) return unreachableBytes;
+  if (!hookFirst && (attemptAfter('minor') || attemptAfterAll())) return true;
+  if (!onPressure) return false;
 
   const stats = pool.stats();
   const { collected } = stats;
@@ -62,15 +55,17 @@ export function relievePressure(configured: ConfiguredPool, bytes: number, attem
     onPressure({ requestedBytes: bytes, stats });
   } catch (error) {
     // Had the collection come first and been enough, the hook would not have been called.
-    if (hookFirst && !pool.forgotten && attemptAfter('full', true)) return 'ok';
+    if (hookFirst && !pool.forgotten && mayFit() && collectNow(pool, 'full')) {
+      if (pool.stats().collected > collected && attempt()) return true;
+    }
     throw error;
   } finally {
     inPressureHook = false;
   }
   // The hook may have dropped buffers, not freed them.
-  if (!attempt()) return attemptAfter('full') ? 'ok' : unreachableBytes;
+  if (!attempt()) return hookFirst ? attemptAfterAll() : attemptAfter('full');
   if (!hookFirst) startRun(options, collected);
-  return 'ok';
+  return true;
 }
 
 /** Gives `onPressure` its turn for a request that is waiting in a queue. */

@@ -49,8 +49,7 @@ export function resizeBuffer(buffer: Resizable, bytes: number, { configured, zer
   const added = bytes - buffer.length();
   const attempt = (): boolean => tryResize(buffer, bytes, zero);
   if (added > 0 && pool.collect) collectBeforeGrowth(pool, added);
-  const outcome = attempt() ? 'ok' : relievePressure(configured, added, attempt);
-  if (outcome === 'ok') return;
+  if (attempt() || relievePressure(configured, added, attempt)) return;
   pool.reportFailure(added);
-  throw outOfMemory(pool, added, outcome);
+  throw outOfMemory(pool, added);
 }

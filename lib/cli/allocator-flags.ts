@@ -16,7 +16,7 @@ const FLAG_BY_OPTION: Record<VariableOption, Flag> = {
   pinnedLimit: { value: 'SIZE|N%', help: 'Most pinned bytes reserved' },
   idleTimeout: { value: 'MS|off', help: 'Time without an allocation after which the cache is emptied' },
   peers: { value: 'N,N|all', help: 'Devices whose kernels may touch the memory' },
-  collect: { value: 'true|false', help: 'Force a garbage collection when memory is short (default: false)' },
+  collect: { value: 'true|false|all', help: 'Force a garbage collection when memory is short (default: false)' },
   captureStacks: { value: 'true|false', help: 'Note where each buffer was allocated' },
   backend: { value: 'auto|cuda|host', help: 'Where to run (default: cuda if there is a GPU, else host)' },
 };

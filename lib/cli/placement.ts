@@ -15,9 +15,6 @@ export interface Pass {
 }
 
 export interface Placement {
-  /** With ample memory, as is `driverCalls`. */
-  peakReservedBytes: number;
-  driverCalls: number;
   /** The least in which all the passes complete. */
   smallestDeviceBytes: number;
   /** Null if memory ran out, as are the next two. */
@@ -45,19 +42,16 @@ export function measurePlacement(trace: Trace, options: AllocatorOptions): Place
   const [card, tight] = [cardFor(trace), Math.max(1, Math.floor(TIGHT * trace.peakLiveBytes))];
   const ample = on(ampleCapacity(trace), (player) => ({ pass: playOnce(player), idleBytes: idleIn(player) }));
   if (!ample) throw new Error(`${trace.file} runs out of memory even on an ample device`);
-  const { peakReservedBytes, driverCalls } = ample.pass;
+  const { peakReservedBytes } = ample.pass;
 
   // Segments without a cache are slow to replay, and do the same in every pass and on every device that holds them.
   if (options.maxCached === 0 && options.virtualMemory === false) {
     const [onCard, onTightDevice] = [card, tight].map((bytes) => (peakReservedBytes <= bytes ? ample.pass : null));
-    const { idleBytes } = ample;
-    return { peakReservedBytes, driverCalls, smallestDeviceBytes: peakReservedBytes, onCard, onTightDevice, idleBytes };
+    return { smallestDeviceBytes: peakReservedBytes, onCard, onTightDevice, idleBytes: ample.idleBytes };
   }
   const survives = (bytes: number): boolean => on(bytes, playEveryPass) !== null;
   const once = smallestCapacity(trace.peakLiveBytes, peakReservedBytes, (bytes) => on(bytes, playOnce) !== null);
   return {
-    peakReservedBytes,
-    driverCalls,
     smallestDeviceBytes: smallestSurviving(once, ampleCapacity(trace), TOLERANCE, survives),
     onCard: on(card, playOnce),
     onTightDevice: on(tight, playOnce),

@@ -18,7 +18,7 @@ function editDistance(a: string, b: string): number {
 const letters = (name: string): string => name.slice(0, 64).toLowerCase().replace(/[-_]/g, '');
 
 /** The known name that `name` is a slip for, if there is one. */
-function closeName(name: string, known: readonly string[]): string | undefined {
+export function closeName(name: string, known: readonly string[]): string | undefined {
   const given = letters(name);
   const sorted = (text: string): string => [...text].sort().join('');
   const distance = (candidate: string): number => {

@@ -62,8 +62,8 @@ export interface Options {
    */
   headroom?: Size;
   /**
-   * The most pinned bytes reserved, or a share of the machine's memory (or the container's, if less). The process has
-   * one pinned pool, whichever call sets this. Default: `'50%'`. Variable: `CUDA_ALLOCATOR_PINNED_LIMIT`.
+   * The most pinned bytes reserved, or a share of the machine's memory (or the container's, if less). Only for
+   * {@link configure}, as the process has one pinned pool. Default: `'50%'`. Variable: `CUDA_ALLOCATOR_PINNED_LIMIT`.
    */
   pinnedLimit?: Size;
   /**
@@ -97,10 +97,16 @@ export interface Options {
    */
   retain?: boolean;
   /**
-   * Whether this thread's unreachable buffers are reclaimed. If not, a dropped buffer stays until `freeAll()`,
-   * `close()` or `shutdown()`. Default: `true`. Variable: `CUDA_ALLOCATOR_COLLECT`.
+   * Which of this thread's unreachable buffers are reclaimed. The others stay until `freeAll()`, `close()` or
+   * `shutdown()`. Default: `true`. Variable: `CUDA_ALLOCATOR_COLLECT`.
+   *
+   * - `true`: those whose address was never read or shared. Dropping another gives the warning
+   *   `CUDA_ALLOCATOR_NOT_FREED`, once.
+   * - `'all'`: every one, though not before the event loop turns after its address was read. It is for a library that
+   *   holds each buffer for as long as anything uses the address.
+   * - `false`: none.
    */
-  collect?: boolean;
+  collect?: boolean | 'all';
   /**
    * Whether this thread notes where each buffer was allocated, for `liveBuffers()`, `summary()` and the out-of-memory
    * error. It slows every allocation. Default: `false`. Variable: `CUDA_ALLOCATOR_CAPTURE_STACKS`.
@@ -136,7 +142,7 @@ export interface Stats {
   allocatedBytes: number;
   /** Idle, and ready for reuse. */
   cachedBytes: number;
-  /** Freed, but not yet reusable or given back, as when the GPU or another process still uses it. */
+  /** Freed, but not yet reusable or given back, as when the GPU, another process or a view still has it. */
   pendingBytes: number;
   /** Allocated, cached and pending together: exactly what the driver has granted. */
   reservedBytes: number;
@@ -174,7 +180,7 @@ export interface Stats {
 
 /** A live buffer, as {@link liveBuffers} lists it. It does not keep the buffer alive. */
 export interface BufferInfo {
-  /** The buffer's address. */
+  /** The buffer's address, to tell it from others. To use the memory, read the buffer's own `ptr`. */
   ptr: bigint;
   /** The buffer's length in bytes. */
   byteLength: number;

@@ -1,5 +1,6 @@
-// Optimised code lets go of a buffer while its raw address is still in use. So reading an address protects the buffer
-// from the collector for the rest of an epoch, which lasts until the event loop next turns.
+// Optimised code lets go of a buffer while its raw address is still in use. So the addon is told of each address that
+// is read. Even under `collect: 'all'` it then spares the buffer for the rest of an epoch, which lasts until the event
+// loop next turns.
 import { native } from '../binding/native.js';
 import { sweepSpared } from './tracker.js';
 

@@ -1,6 +1,7 @@
 // Decides when to force a collection, since buffers are too small on the heap for V8 to see a reason.
 
-import type { Sweep } from '../binding/native.js';
+import { native } from '../binding/native.js';
+import { perThread } from '../binding/per-thread.js';
 import type { Pool } from '../pools/pool.js';
 import { compactActiveScopes } from './active-scopes.js';
 import { forceCollection } from './gc.js';
@@ -10,7 +11,12 @@ const MOST_GROWTH_UNCHECKED = 2 * 1024 ** 3;
 /** After a collection, the next optional one waits this many times as long as it took. */
 const SPACING = 40;
 
+/** Of freed pinned buffers' views, between collections. While a full one is not yet due, four times as much. */
+const MOST_VIEWED_UNCHECKED = 64 * 1024 ** 2;
+
 const nextDue = { minor: 0, full: 0 };
+/** What freed buffers' views still held after the latest collection of each kind. */
+const viewedAfter = { minor: 0, full: 0 };
 
 function force(kind: 'minor' | 'full'): boolean {
   compactActiveScopes();
@@ -18,12 +24,59 @@ function force(kind: 'minor' | 'full'): boolean {
   const forced = forceCollection(kind);
   const end = performance.now();
   nextDue[kind] = end + (end - start) * SPACING;
+  viewedAfter[kind] = viewedAfter.minor = native.freedViewBytes();
   return forced;
 }
 
-export function collect(pool: Pool, kind: 'minor' | 'full'): Sweep {
+/** Returns false if this thread has nothing that a collection could give the pool. */
+export function collectNow(pool: Pool, kind: 'minor' | 'full'): boolean {
+  if (!pool.collect && !(pool.pinned && native.freedViewBytes() > 0)) return false;
   if (force(kind)) pool.countForcedCollection();
-  return sweep(pool);
+  sweep();
+  return true;
+}
+
+/** Blocks until the other threads have collected. Returns false if none holds memory that the pool could use. */
+export function collectInEveryThread(pool: Pool): boolean {
+  return native.askOthersToCollect(pool.open(), true);
+}
+
+/** For a request that is waiting for memory. Returns whether this thread found any dropped buffer. */
+export function collectWhileWaiting(pool: Pool): boolean {
+  native.askOthersToCollect(pool.open(), false);
+  if (!pool.collect || performance.now() < nextDue.full) return false;
+  if (force('full')) pool.countForcedCollection();
+  return sweep().collectedBytes > 0;
+}
+
+perThread('collection requests', () => {
+  const collectForOthers = (urgent: boolean): void => {
+    if (!urgent && performance.now() < nextDue.full) return;
+    force('full');
+    sweep();
+  };
+  native.onCollectionRequest(() => native.answerCollectionRequest(collectForOthers));
+});
+
+function viewedSince(kind: 'minor' | 'full'): number {
+  const bytes = native.freedViewBytes();
+  viewedAfter[kind] = Math.min(viewedAfter[kind], bytes);
+  return bytes - viewedAfter[kind];
+}
+
+/** Called before the pinned pool grows, so that a loop over `bytes` holds a bounded amount. */
+export function collectFreedViews(pool: Pool): void {
+  if (viewedSince('minor') < MOST_VIEWED_UNCHECKED) return;
+  collectNow(pool, 'minor');
+  if (viewedSince('full') >= MOST_VIEWED_UNCHECKED * (performance.now() >= nextDue.full ? 1 : 4))
+    collectNow(pool, 'full');
+}
+
+/** Finds what has been dropped, and the views of freed buffers that are gone, before the caches are emptied. */
+export function collectBeforeRelease(mayBlock: boolean): void {
+  if (native.freedViewBytes() > 0) force('minor');
+  if (native.freedViewBytes() > 0 && (mayBlock || performance.now() >= nextDue.full)) force('full');
+  sweep();
 }
 
 /** Called before a pool grows, so that dropped buffers need not fill the device before they are found. */
@@ -39,6 +92,6 @@ export function collectBeforeGrowth(pool: Pool, bytes: number): void {
   const forced = force('minor');
   const { collectedBytes } = sweep();
   if (forced && collectedBytes > 0) pool.countForcedCollection();
-  if (dropsBuffers() && collectedBytes < growth / 2 && performance.now() >= nextDue.full) collect(pool, 'full');
+  if (dropsBuffers() && collectedBytes < growth / 2 && performance.now() >= nextDue.full) collectNow(pool, 'full');
   pool.baselineBytes = pool.usage().allocatedBytes;
 }

@@ -59,6 +59,17 @@ export function tally(holders: Map<string, Holder>, name: string, bytes: number)
   holders.set(name, holder);
 }
 
+const warned = perThread('not freed', () => ({ buffer: false }));
+
+export function warnNotFreed(): void {
+  if (warned.buffer) return;
+  warned.buffer = true;
+  process.emitWarning(
+    "A buffer was dropped without free() after its address was read or shared. The address may still be in use, so the memory stays allocated. Free such buffers, or use `using` or a scope; summary() lists them. If your code holds every buffer while it uses the address, set collect: 'all'.",
+    { code: 'CUDA_ALLOCATOR_NOT_FREED' },
+  );
+}
+
 /** Moves a collected buffer's notes, if it has any, into `droppedHolders`. */
 export function noteDropped(slot: number): void {
   const notes = notesBySlot.get(slot);

@@ -4,8 +4,7 @@
 import { native, type Sweep } from '../binding/native.js';
 import { perThread } from '../binding/per-thread.js';
 import { codedError } from '../common/errors.js';
-import type { Pool } from '../pools/pool.js';
-import { noteDropped, notesBySlot } from './notes.js';
+import { noteDropped, notesBySlot, warnNotFreed } from './notes.js';
 
 /** The slot of a tracker whose buffer was freed for good. */
 export const REVOKED = -1;
@@ -40,11 +39,11 @@ export class Tracker {
   }
 }
 
-// Pinned trackers whose memory has a view. A BYOB reader or `transfer` can move that memory to another ArrayBuffer, and
+// Pinned trackers that have a view, and the views of freed buffers. A BYOB reader or `transfer` can move that memory to another ArrayBuffer, and
 // once a view is collected nobody can tell whether it was moved, so its memory is freed only when Node's finalizer
 // runs. A loop that never yields would never see that. This set therefore keeps the views alive until we force a
 // collection, having checked them first, or until V8 has run a full one.
-const viewed = perThread('viewed trackers', () => new Set<PinnedTracker>());
+const viewed = perThread('viewed trackers', () => new Set<object>());
 
 /** Runs a collection. A view that dies in it was checked just before, so its memory can be freed at once. */
 export function collectWithViews(collection: () => void): void {
@@ -54,8 +53,8 @@ export function collectWithViews(collection: () => void): void {
     collection();
   } finally {
     for (const slot of unmoved) {
-      const tracker = native.trackerAt(slot);
-      if (tracker) viewed.add(tracker as PinnedTracker);
+      const watched = native.trackerAt(slot);
+      if (watched) viewed.add(watched);
       else native.forgetView(slot);
     }
   }
@@ -63,6 +62,7 @@ export function collectWithViews(collection: () => void): void {
 
 export class PinnedTracker extends Tracker {
   view: ArrayBuffer | undefined = undefined;
+  bytes: Uint8Array | undefined = undefined;
 
   openView(): ArrayBuffer {
     this.view = native.openView(this.slot);
@@ -70,15 +70,21 @@ export class PinnedTracker extends Tracker {
     return this.view;
   }
 
-  closeView(): void {
-    viewed.delete(this);
-    if (this.view) native.closeView(this.slot, this.view);
-    this.view = undefined;
-  }
-
-  override revoke(cause?: FreeCause): void {
-    this.closeView();
-    super.revoke(cause);
+  /** If there is a view, the slot passes to it, and the memory stays until that is collected. */
+  override revoke(cause: FreeCause = 'free'): void {
+    const { view, slot } = this;
+    if (view) {
+      native.rewatch(slot, view);
+      native.freeOnceUnviewed(slot);
+      notesBySlot.delete(slot);
+      viewed.delete(this);
+      viewed.add(view);
+      this.view = this.bytes = undefined;
+      this.cause = cause;
+      this.slot = REVOKED;
+    } else {
+      super.revoke(cause);
+    }
   }
 }
 
@@ -110,8 +116,9 @@ export function dropsBuffers(): boolean {
 }
 
 /** Reclaims the buffers that a collection has already found unreachable. */
-export function sweep(pool?: Pool): Sweep {
-  const result = native.sweep(pool?.id);
+export function sweep(): Sweep {
+  const result = native.sweep();
+  if (result.leakedBytes > 0) warnNotFreed();
   trackersUntilSweep = Math.max(FEWEST_TRACKERS_TO_SWEEP, result.trackers);
   sweeps.lastSparedSome = result.sparedBytes > 0;
   if (result.collectedSlots.length === 0) return result;
@@ -155,7 +162,7 @@ export function acquirePinnedTracker(): PinnedTracker {
   return sparePinned.pop() ?? (newTracker(true) as PinnedTracker);
 }
 
-/** As `recycleTracker`, once the tracker's view is closed too. */
+/** As `recycleTracker`, for one that never had a view. */
 export function recyclePinnedTracker(tracker: PinnedTracker): void {
   if (sparePinned.length < MOST_SPARE_TRACKERS) sparePinned.push(tracker);
 }

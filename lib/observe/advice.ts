@@ -1,6 +1,6 @@
 // What to do about a request that did not fit. Each remedy is offered only if the figures say that it is enough.
 
-import type { DeviceMemory } from '../binding/native.js';
+import { type DeviceMemory, native } from '../binding/native.js';
 import { formatSize } from '../common/size.js';
 import type { Stats } from '../common/types.js';
 import type { Pool } from '../pools/pool.js';
@@ -24,10 +24,10 @@ export interface Figures {
    * `deviceFreeBytes` is.
    */
   otherBytes: number | null;
-  /**
-   * Held by dropped buffers that could not be reclaimed, as their pointers were read in this turn of the event loop.
-   */
+  /** Held by this thread's dropped buffers that could not be reclaimed, as their addresses were read or shared. */
   unreachableBytes: number;
+  /** Held by tokens from `transfer()` that nobody has claimed. */
+  unclaimedBytes: number;
 }
 
 /** `formatSize` rounds, and a setting that is a little off would fail again. */
@@ -45,8 +45,19 @@ function adviseOnStranding({ stats, requestedBytes }: Figures): string {
   return `Set splitThreshold to '${formatSize(suggested)}' from the start, so that large blocks are not cut up by smaller requests.`;
 }
 
+/** For live memory that no buffer object stands for. */
+function adviseOnOrphans({ unreachableBytes, unclaimedBytes }: Figures, pool: Pool): string {
+  const why =
+    pool.collect === 'all'
+      ? 'They are kept until the event loop turns, as their pointers were just read.'
+      : 'The collector leaves them alone, as their addresses may still be in use. freeAll() frees them.';
+  const dropped = `\`using\` or a scope would have freed ${formatSize(unreachableBytes)} in dropped buffers. ${why}`;
+  const unclaimed = `Tokens that nobody has claimed hold ${formatSize(unclaimedBytes)}. freeAll() frees them, and transfer(worker) frees one when its worker exits.`;
+  return [unreachableBytes > 0 && dropped, unclaimedBytes > 0 && unclaimed].filter(Boolean).join(' ');
+}
+
 export function advise(figures: Figures, pool: Pool, { otherPoolBytes, headroomBytes }: DeviceMemory): string {
-  const { stats, requestedBytes, deviceTotalBytes, strandedBytes, otherBytes, unreachableBytes } = figures;
+  const { stats, requestedBytes, deviceTotalBytes, strandedBytes, otherBytes } = figures;
   const host = stats.backend === 'host';
   // Memory is reserved in whole pages. Pinned segments are rounded up by less than 1%.
   const growth = pool.pinned ? roundUp(requestedBytes * 1.01, PAGE) : roundUp(requestedBytes, PAGE);
@@ -60,8 +71,10 @@ export function advise(figures: Figures, pool: Pool, { otherPoolBytes, headroomB
     const percent = stats.limitBytes === 1 ? 100 : stats.limitBytes;
     return `${limitName} is ${formatSize(stats.limitBytes)}, as a bare number counts bytes. For a share, write '${percent}%'.`;
   }
-  if (unreachableBytes > 0 && live - unreachableBytes <= room) {
-    return `\`using\` or a scope would have freed ${formatSize(unreachableBytes)} in dropped buffers. They are kept until the event loop turns, as their pointers were just read.`;
+  const orphanedBytes = figures.unreachableBytes + figures.unclaimedBytes;
+  if (orphanedBytes > 0 && live - orphanedBytes <= room) return adviseOnOrphans(figures, pool);
+  if (pool.pinned && native.freedViewBytes() > 0 && live <= room) {
+    return `Views of \`bytes\` still hold ${formatSize(native.freedViewBytes())} of freed buffers. Let go of them, or use write() and read().`;
   }
   if (pool.retains && live <= room && strandedBytes >= PAGE) {
     return 'A retaining allocator cannot move its idle memory to where the request needs it. Capture the largest graph first, or close it and capture anew.';

@@ -1,9 +1,10 @@
 // Who holds the memory: live buffers by label or call site, and the buffers that had to be collected.
 
+import { native } from '../binding/native.js';
 import { formatSize } from '../common/size.js';
 import type { BufferInfo, Holder } from '../common/types.js';
 import { droppedHolders, nameOf, notesBySlot, tally } from '../lifetime/notes.js';
-import { listBuffers, type Selection } from '../pools/live-buffers.js';
+import { listBuffers, poolsOf, type Selection } from '../pools/live-buffers.js';
 import type { Pool } from '../pools/pool.js';
 
 const MOST_SHOWN = 5;
@@ -22,6 +23,34 @@ export function biggestHolders(pool: Pool): Holder[] {
     tally(holders, nameOf(notesBySlot.get(slot) ?? {}) || '(no label)', byteLength);
   }
   return holders.size === 1 && holders.has('(no label)') ? [] : biggest(holders);
+}
+
+/** Live memory that no buffer object stands for. */
+export interface Orphans {
+  /** In buffers that were dropped after their addresses were handed out. */
+  droppedBytes: number;
+  /** In tokens from `transfer()`. */
+  unclaimedBytes: number;
+  lines: string[];
+}
+
+export function findOrphans(which: Selection): Orphans {
+  const [dropped, unclaimed] = [new Map<string, Holder>(), new Map<string, Holder>()];
+  for (const buffer of listBuffers(which)) {
+    if (buffer.dropped) tally(dropped, nameOf(notesBySlot.get(buffer.slot) ?? {}) || '(no label)', buffer.byteLength);
+  }
+  for (const { label, byteLength } of native.listUnclaimed(poolsOf(which)))
+    tally(unclaimed, label || '(no label)', byteLength);
+  const total = (holders: Map<string, Holder>): number =>
+    [...holders.values()].reduce((sum, { bytes }) => sum + bytes, 0);
+  return {
+    droppedBytes: total(dropped),
+    unclaimedBytes: total(unclaimed),
+    lines: [
+      ...formatHolders('Dropped without free, and still held as their addresses were read:', biggest(dropped)),
+      ...formatHolders('Given up by transfer(), and not claimed:', biggest(unclaimed)),
+    ],
+  };
 }
 
 export function formatHolders(title: string, holders: Holder[]): string[] {

@@ -7,7 +7,7 @@ import { collectionRefused } from '../lifetime/gc.js';
 import type { Pool } from '../pools/pool.js';
 import { pinnedPool } from '../pools/shared-pools.js';
 import { advise, type Figures } from './advice.js';
-import { biggestHolders, formatHolders } from './holders.js';
+import { biggestHolders, findOrphans, formatHolders } from './holders.js';
 
 const outOfMemoryChannel = channel('cuda-allocator:out-of-memory');
 const UNCOLLECTED =
@@ -29,7 +29,8 @@ export interface OutOfMemoryError extends Error, Figures {
   advice: string;
 }
 
-function explain(pool: Pool, requestedBytes: number, unreachableBytes: number, stats = pool.stats()): OutOfMemoryError {
+function explain(pool: Pool, requestedBytes: number, stats = pool.stats()): OutOfMemoryError {
+  const orphans = findOrphans(pool);
   const device = pool.deviceMemory(true);
   const { freeBytes, totalBytes } = device;
   const known = freeBytes !== null && !pool.pinned;
@@ -40,7 +41,8 @@ function explain(pool: Pool, requestedBytes: number, unreachableBytes: number, s
     deviceTotalBytes: totalBytes,
     strandedBytes: Math.max(0, stats.cachedBytes + stats.pendingBytes - stats.releasableBytes),
     otherBytes: known ? Math.max(0, totalBytes - freeBytes - stats.reservedBytes) : null,
-    unreachableBytes,
+    unreachableBytes: orphans.droppedBytes,
+    unclaimedBytes: orphans.unclaimedBytes,
     holders: biggestHolders(pool),
   };
   const advice = advise(figures, pool, device);
@@ -61,6 +63,7 @@ function explain(pool: Pool, requestedBytes: number, unreachableBytes: number, s
     ...row('limit', stats.limitBytes === totalBytes ? null : stats.limitBytes),
     ...row('headroom', device.headroomBytes || null),
     ...formatHolders('Biggest holders:', figures.holders),
+    ...orphans.lines,
     ...(collectionRefused() && stats.liveBuffers > 0 ? [UNCOLLECTED] : []),
     advice,
   ];
@@ -68,25 +71,25 @@ function explain(pool: Pool, requestedBytes: number, unreachableBytes: number, s
 }
 
 /** Builds the error for a failed allocation, and publishes it on the diagnostics channel. */
-export function outOfMemory(pool: Pool, requestedBytes: number, unreachableBytes: number): OutOfMemoryError {
-  const error = explain(pool, requestedBytes, unreachableBytes);
+export function outOfMemory(pool: Pool, requestedBytes: number): OutOfMemoryError {
+  const error = explain(pool, requestedBytes);
   outOfMemoryChannel.publish({ error });
   return error;
 }
 
 /** As `outOfMemory`, for a request of ONNX Runtime's. `stats` are from before the failed run freed its tensors. */
 export function outOfSessionMemory(pool: Pool, requestedBytes: number, stats: Stats): OutOfMemoryError {
-  const error = explain(pool, requestedBytes, 0, stats);
+  const error = explain(pool, requestedBytes, stats);
   error.message += '\nONNX Runtime asked for it, and what is live includes its weights and the tensors of that run.';
   outOfMemoryChannel.publish({ error });
   return error;
 }
 
 /** As `outOfMemory`, for the pinned memory through which an async copy of an ordinary array goes. */
-export function outOfStaging(requestedBytes: number, unreachableBytes: number): OutOfMemoryError {
+export function outOfStaging(requestedBytes: number): OutOfMemoryError {
   const { pool } = pinnedPool();
   pool.reportFailure(requestedBytes);
-  const error = explain(pool, requestedBytes, unreachableBytes);
+  const error = explain(pool, requestedBytes);
   error.message += '\nIt was to stage an async copy, so copying in parts would help too.';
   outOfMemoryChannel.publish({ error });
   return error;

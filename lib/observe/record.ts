@@ -31,7 +31,7 @@ export interface Recording {
 /**
  * Writes the device allocations of every thread and pool to a CSV trace, which the commands `replay`, `tune` and
  * `report` read. Allocation is slower while it runs. The variable `CUDA_ALLOCATOR_RECORD` names a file to record to
- * from first use; set it for one process only.
+ * from first use.
  *
  * - The trace starts with the buffers that are already live, unlabelled and on the default stream. Pinned and empty
  *   buffers are left out.
@@ -39,6 +39,8 @@ export interface Recording {
  *   of each outermost scope.
  * - It is written as it goes, and is complete after `process.exit()` or an uncaught error. A process that is killed
  *   loses its last moments.
+ * - Where another process is recording to the file, this one records to `trace.<pid>.csv` beside it, and says so on
+ *   stderr. Under the variable, a cluster worker or other forked process never replaces a file that has content.
  * - If the disk fills, it stops with the warning `CUDA_ALLOCATOR_RECORDING_STOPPED`, and the program runs on.
  *
  * @throws `ERR_INVALID_STATE` if a recording is already running, or the file cannot be written.

@@ -2,9 +2,10 @@
 
 import { formatSize } from '../common/size.js';
 import type { Stats } from '../common/types.js';
+import type { Selection } from '../pools/live-buffers.js';
 import type { Pool } from '../pools/pool.js';
 import { readPinnedStats } from '../pools/shared-pools.js';
-import { biggestDropped, biggestHolders, formatHolders } from './holders.js';
+import { biggestDropped, biggestHolders, findOrphans, formatHolders } from './holders.js';
 
 function row(name: string, bytes: number, peak?: number): string {
   return `  ${name.padEnd(12)}${formatSize(bytes).padStart(12)}${(peak === undefined ? '' : formatSize(peak)).padStart(12)}`.trimEnd();
@@ -54,7 +55,9 @@ export function summarizePinned(): string[] {
   return stats.allocs === 0 ? [] : [['pinned host memory', ...usage(stats), ...activity(stats)].join('\n')];
 }
 
-export function summarizeDropped(): string[] {
-  const lines = formatHolders('Dropped without free, and collected, in this thread:', biggestDropped());
+/** The buffers of these pools that no object stands for, and those that this thread's collector has reclaimed. */
+export function summarizeDropped(which: Selection): string[] {
+  const collected = formatHolders('Dropped without free, and collected, in this thread:', biggestDropped());
+  const lines = [...findOrphans(which).lines, ...collected];
   return lines.length === 0 ? [] : [lines.join('\n')];
 }

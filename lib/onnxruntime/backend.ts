@@ -2,9 +2,10 @@
 import { perThread } from '../binding/per-thread.js';
 import { DeviceSession } from './device-session.js';
 import { explainMissingProvider, whyNoProvider } from './missing-provider.js';
-import { acceptingBuffers } from './plain-session.js';
+import { loadPlainSession } from './plain-session.js';
+import { optionsOnPool } from './pool-options.js';
 import { parseProviders } from './settings.js';
-import type { Backend, Options, Ort } from './types.js';
+import type { Backend, Ort } from './types.js';
 
 type Create = Backend['createInferenceSessionHandler'];
 
@@ -13,12 +14,6 @@ const ONLY_BY_NAME = -1;
 
 /** onnxruntime-node's own way to make a session, for each copy of it. */
 const originals = perThread('onnxruntime backends', () => new WeakMap<Backend, Create>());
-
-function usesPool({ extra, executionProviders }: Options): boolean {
-  const [first = 'cpu'] = executionProviders as (string | { name: string })[];
-  const flag = (extra as { session?: Options } | undefined)?.session?.use_env_allocators;
-  return flag !== undefined && ['cpu', 'cuda'].includes(typeof first === 'string' ? first : first.name);
-}
 
 /** Where onnxruntime-node knows no 'cuda', ONNX Runtime would only say that the name was not found. */
 function explainAbsentCuda(ort: Ort, library: string): void {
@@ -37,11 +32,13 @@ export function joinBackend(ort: Ort, backend: Backend, library: string): void {
     explainAbsentCuda(ort, library);
   }
   const original = originals.get(backend) as Create;
-  backend.createInferenceSessionHandler = async (model, options) => {
-    if (!usesPool(options)) return original(model, options);
+  backend.createInferenceSessionHandler = async (model, given) => {
+    const pooled = optionsOnPool(given);
+    if (!pooled) return original(model, given);
+    const { options } = pooled;
     try {
       if (options.preferredOutputLocation === undefined || options.preferredOutputLocation === null)
-        return acceptingBuffers(ort, await original(model, options));
+        return await loadPlainSession(ort, pooled, () => original(model, options));
       const origin = parseProviders(options.executionProviders as unknown[]);
       return await DeviceSession.load({ Tensor: ort.Tensor, library, origin }, model, options);
     } catch (error) {

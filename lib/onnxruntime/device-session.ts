@@ -3,7 +3,6 @@ import { type ModelPort, native, type Origin } from '../binding/native.js';
 import { perThread } from '../binding/per-thread.js';
 import { waitForBackground } from '../binding/waits.js';
 import { codedError } from '../common/errors.js';
-import { attachedPool } from './attached.js';
 import { type ElementType, typeByCode } from './element-types.js';
 import { parseOutputLocations } from './output-locations.js';
 import { parseRunOptions, parseSessionOptions, unsupported } from './settings.js';
@@ -144,6 +143,11 @@ export class DeviceSession implements SessionHandler {
 }
 
 /** An Allocator's `sleep()` waits for the work. */
-function awake<T>(origin: Origin, work: () => Promise<T>): Promise<T> {
-  return attachedPool(origin)?.pool.keepAwakeFor(work) ?? work();
+async function awake<T>({ backend, device }: Origin, work: () => Promise<T>): Promise<T> {
+  const id = native.beginModelWork(backend === 'cuda', device);
+  try {
+    return await work();
+  } finally {
+    native.endModelWork(id);
+  }
 }

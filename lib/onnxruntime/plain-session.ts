@@ -1,4 +1,8 @@
 // A session that onnxruntime-node runs. That knows no buffers, so an input on the device is downloaded for it.
+import { native } from '../binding/native.js';
+import { codedError } from '../common/errors.js';
+import { errorOfRefusal } from '../observe/refusals.js';
+import type { PooledSession } from './pool-options.js';
 import { download, isOnDevice, readFeed } from './tensors.js';
 import type { Ort, SessionHandler, Tensors } from './types.js';
 
@@ -8,11 +12,39 @@ async function onHost(ort: Ort, feeds: Tensors, names: string[]): Promise<Tensor
   return { ...feeds, ...Object.fromEntries(downloaded) };
 }
 
-export function acceptingBuffers(ort: Ort, session: SessionHandler): SessionHandler {
+/** Keeps the pool awake for a load or a run, and fails one that went on beyond the pool's limit. */
+async function onPool<T>(
+  { origin, options }: PooledSession,
+  start: () => Promise<T>,
+  discard?: (result: T) => Promise<void>,
+): Promise<T> {
+  const parallel = options.intraOpNumThreads !== 1;
+  const work = native.beginModelWork(origin.backend === 'cuda', origin.device, parallel);
+  let result: T;
+  let refusal: number;
+  try {
+    result = await start();
+  } finally {
+    refusal = native.endModelWork(work);
+  }
+  if (refusal === 0) return result;
+  await discard?.(result);
+  // It ends as the message does when ONNX Runtime itself fails the work.
+  const explained = errorOfRefusal(refusal)?.message ?? 'Out of memory.';
+  throw codedError('ERR_OUT_OF_MEMORY', `${explained}\nstd::bad_alloc`);
+}
+
+export async function loadPlainSession(
+  ort: Ort,
+  pooled: PooledSession,
+  load: () => Promise<SessionHandler>,
+): Promise<SessionHandler> {
+  const session = await onPool(pooled, load, (loaded) => loaded.dispose());
   const run = session.run.bind(session);
   session.run = async (feeds, fetches, runOptions) => {
     const onDevice = session.inputNames.filter((name) => isOnDevice(feeds[name]));
-    return run(onDevice.length > 0 ? await onHost(ort, feeds, onDevice) : feeds, fetches, runOptions);
+    const inputs = onDevice.length > 0 ? await onHost(ort, feeds, onDevice) : feeds;
+    return onPool(pooled, () => run(inputs, fetches, runOptions));
   };
   return session;
 }

@@ -6,7 +6,6 @@ import type { Model, Options } from './types.js';
 type Parser = (value: unknown, name: string) => unknown;
 
 const INT_MAX = 2 ** 31 - 1;
-const USE_POOL = 'session.use_env_allocators';
 // A run that returned before its streams were idle would let its inputs be reused too early.
 const NO_WAIT = 'disable_synchronize_execution_providers';
 
@@ -101,21 +100,13 @@ function parse(options: Options, parsers: Record<string, Parser>): Options & { e
 
 /** What `native.startLoad` takes. */
 export function parseSessionOptions(model: Model, options: Options): object {
-  const {
-    enableProfiling,
-    profileFilePrefix = 'onnxruntime_profile_',
-    extra,
-    ...parsed
-  } = parse(options, SESSION_OPTIONS);
-  if (extra.some(([key, value]) => key === USE_POOL && value !== '1'))
-    throw unsupported(`extra.${USE_POOL} other than '1'`);
+  const { enableProfiling, profileFilePrefix = 'onnxruntime_profile_', ...parsed } = parse(options, SESSION_OPTIONS);
   return {
     externalData: [],
     freeDimensionOverrides: [],
     ...parsed,
     model: typeof model === 'string' ? text(model, 'the path of the model') : checkView(model, 'the model'),
     profileFilePrefix: enableProfiling ? profileFilePrefix : undefined,
-    extra: [...extra.filter(([key]) => key !== USE_POOL), [USE_POOL, '1']],
   };
 }
 

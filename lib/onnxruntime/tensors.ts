@@ -49,11 +49,7 @@ export function checkPlace({ name, data }: Feed, { backend, device }: Origin): v
 export function toRunInput({ name, type, dims, byteLength, data }: Feed): RunInput {
   const input = { name, type: type.code, dims, byteLength };
   if (!isDeviceBuffer(data)) return { ...input, data, offset: 0 };
-  const offset = offsetIn(data, 0, byteLength);
-  // A kernel that reads a misaligned element ruins the whole CUDA context.
-  const alignment = Math.ceil(type.bits / 8);
-  if (offset % alignment !== 0) throw outOfRange(`the start of input '${name}'`, `a multiple of ${alignment}`, offset);
-  return { ...input, data: slotOf(data), offset };
+  return { ...input, offset: offsetIn(data, 0, byteLength), data: slotOf(data) };
 }
 
 export async function download(Tensor: TensorClass, { type, dims, byteLength, data }: Feed): Promise<Tensor> {

@@ -20,10 +20,14 @@ export async function withMemory(origin: Origin, start: () => number): Promise<v
 
     const error = errorOfRefusal(refusal);
     const configured = attachedPool(origin);
-    if (!error) throw codedError('ERR_OUT_OF_MEMORY', 'Out of memory, in a session whose allocator has closed');
+    if (!error)
+      throw codedError(
+        'ERR_OUT_OF_MEMORY',
+        'Out of memory, in a session whose allocator is closed or in another thread',
+      );
     if (!configured || attempt === MOST_ATTEMPTS) throw error;
     const allocated = (): number => configured.pool.usage().allocatedBytes;
     const held = allocated();
-    if (relievePressure(configured, error.requestedBytes, () => allocated() < held) !== 'ok') throw error;
+    if (!relievePressure(configured, error.requestedBytes, () => allocated() < held)) throw error;
   }
 }

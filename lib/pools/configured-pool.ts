@@ -15,7 +15,7 @@ export interface ConfiguredPool {
 
 export function changeOptions(configured: ConfiguredPool, changes: ThreadOptions): void {
   configured.options = { ...configured.options, ...changes };
-  configured.pool.setCollect(configured.options.collect !== false);
+  configured.pool.setCollect(configured.options.collect ?? true);
 }
 
 export function withOptions(pool: Pool, changes: ThreadOptions): ConfiguredPool {

@@ -21,7 +21,7 @@ export function applyEnvironment(): ThreadOptions {
     const usable = hostBytes();
     let first: boolean;
     try {
-      first = native.setEnvironment(shared, process.env.CUDA_ALLOCATOR_RECORD ?? '', usable);
+      first = native.setEnvironment(shared, process.env.CUDA_ALLOCATOR_RECORD ?? '', usable, 'send' in process);
     } catch (cause) {
       throw badArgument(new RangeError(`CUDA_ALLOCATOR_RECORD: ${(cause as Error).message}`, { cause }));
     }

@@ -85,7 +85,7 @@ const PARSERS = {
   virtualMemory: oneOf<'auto' | boolean>('auto', true, false),
   peers,
   retain: checkBoolean,
-  collect: checkBoolean,
+  collect: oneOf<boolean | 'all'>(true, false, 'all'),
   captureStacks: checkBoolean,
   onPressure: callback,
 } satisfies Record<keyof Options, (value: unknown, name: string) => unknown>;
@@ -124,6 +124,12 @@ export function parseOptions(options: unknown): ParsedOptions {
   const { device } = given;
   if (device !== undefined) parsed.device = checkDevice(device);
   return parsed;
+}
+
+/** Refuses what belongs to the process, among the options of an Allocator. */
+export function checkPrivate(parsed: ParsedOptions): ParsedOptions {
+  if (parsed.shared.pinnedLimit === undefined) return parsed;
+  throw new TypeError('An Allocator has no pinnedLimit, as the process has one pinned pool. Pass it to configure().');
 }
 
 export function variableOf(option: string): string {

@@ -1,5 +1,6 @@
 // This thread's typed handle on a native pool.
 import {
+  type Collect,
   type DeviceMemory,
   native,
   type OpenedPool,
@@ -7,6 +8,7 @@ import {
   type SharedOptions,
   type Usage,
 } from '../binding/native.js';
+import { waitForBackground } from '../binding/waits.js';
 import { codedError } from '../common/errors.js';
 import type { Stats } from '../common/types.js';
 
@@ -28,14 +30,11 @@ export interface Block {
 export class Pool {
   id: number = CLOSED;
   origin: Origin = { backend: 'host', device: 0 };
-  /** Whether this thread's unreachable buffers are reclaimed. */
-  collect = true;
+  /** Which of this thread's unreachable buffers are reclaimed. */
+  collect: Collect = true;
   /** The least allocated since the collector last looked for dropped buffers. */
   baselineBytes = 0;
   retains = false;
-  /** Work on other threads that allocates from the pool as it goes. */
-  readonly #working = new Set<Promise<unknown>>();
-  #sleepIsWaiting = false;
 
   /** A shared pool has `reopen`, as it starts afresh after any thread's `shutdown()`. */
   constructor(
@@ -87,7 +86,7 @@ export class Pool {
     return this.id;
   }
 
-  setCollect(collect: boolean): void {
+  setCollect(collect: Collect): void {
     this.collect = collect;
     if (this.id !== CLOSED) native.setCollect(this.id, collect);
   }
@@ -117,33 +116,14 @@ export class Pool {
     return native.compactableBytes(this.open());
   }
 
-  /** Starts work that `afterWork` will wait for. */
-  async keepAwakeFor<T>(start: () => Promise<T>): Promise<T> {
-    if (this.#sleepIsWaiting) throw codedError('ERR_INVALID_STATE', 'The allocator is going to sleep');
-    const work = start();
-    this.#working.add(work);
-    try {
-      return await work;
-    } finally {
-      this.#working.delete(work);
-    }
+  /** The loads and runs of models that have begun, in any thread, finish first. */
+  async sleep(): Promise<void> {
+    if (native.refuseUses(this.open())) await waitForBackground(() => native.startWaitForUses(this.id));
+    await waitForBackground(() => native.startSleep(this.open()));
   }
 
-  /** Calls `sleep` once the work that keeps the pool awake has ended. No more of it begins meanwhile. */
-  async afterWork<T>(sleep: () => Promise<T>): Promise<T> {
-    this.#sleepIsWaiting = true;
-    if (this.#working.size > 0) await Promise.allSettled(this.#working);
-    this.#sleepIsWaiting = false;
-    return sleep();
-  }
-
-  /** These two return a wait. */
-  startSleep(): number {
-    return native.startSleep(this.open());
-  }
-
-  startWake(): number {
-    return native.startWake(this.open());
+  async wake(): Promise<void> {
+    await waitForBackground(() => native.startWake(this.open()));
   }
 
   /** In address order. */
@@ -177,8 +157,8 @@ export class Pool {
     native.reportFailure(this.open(), bytes, streamId, label);
   }
 
-  attachOnnxRuntime(library: string): void {
-    native.attachOnnxRuntime(library, this.open());
+  attachOnnxRuntime(library: string, oneThread: boolean): void {
+    native.attachOnnxRuntime(library, this.open(), oneThread);
   }
 
   /** Lets go of the native pool, which closes it if it is private. */

@@ -1,6 +1,6 @@
 // The pools that every thread shares: a default one for each device, and the pinned one.
 
-import { native, type SharedOptions } from '../binding/native.js';
+import { native } from '../binding/native.js';
 import { perThread } from '../binding/per-thread.js';
 import type { DeviceInfo, Stats } from '../common/types.js';
 import { type ConfiguredPool, changeOptions, withOptions } from './configured-pool.js';
@@ -69,11 +69,6 @@ export function configureSharedPools({ shared, thread: changes, device }: Parsed
   if (Object.keys(changes).length > 0) configureThread(changes, device);
   if (shared.backend === undefined) return;
   for (const { pool } of knownToThisThread()) if (pool.pinned || pool.stale) pool.forget(false);
-}
-
-/** There is one pinned pool, so `pinnedLimit` applies to the process even when an Allocator is given it. */
-export function applyPinnedLimit({ pinnedLimit }: SharedOptions): void {
-  if (pinnedLimit !== undefined) native.configure({ pinnedLimit });
 }
 
 /** Empties the shared pools, and closes those with no live buffers. Returns the bytes still live in the process. */

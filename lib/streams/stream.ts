@@ -16,6 +16,9 @@ interface StreamState extends Origin {
   handle: bigint;
   /** The last pool that the stream was found to suit, which saves comparing the names of their backends. */
   suits?: Origin;
+  /** Whether it is ours, and other code may be using its handle. */
+  handedOut: boolean;
+  readonly borrowed: boolean;
 }
 
 const openStreams = perThread('open streams', () => new Set<StreamState>());
@@ -26,10 +29,21 @@ function forget(state: StreamState, how: 'close' | 'abandon' | 'drop'): void {
   state.id = CLOSED;
 }
 
-const dropped = perThread(
-  'dropped streams',
-  () => new FinalizationRegistry<StreamState>((state) => forget(state, 'drop')),
-);
+const warned = perThread('stream warning', () => ({ once: false }));
+
+function forgetDropped(state: StreamState): void {
+  if (!state.handedOut) {
+    forget(state, 'drop');
+  } else if (state.id !== CLOSED && !warned.once) {
+    warned.once = true;
+    process.emitWarning(
+      'A Stream was dropped without close() after its handle was read. The handle may still be in use, so the stream stays open until shutdown().',
+      { code: 'CUDA_ALLOCATOR_NOT_CLOSED' },
+    );
+  }
+}
+
+const dropped = perThread('dropped streams', () => new FinalizationRegistry<StreamState>(forgetDropped));
 
 let stateOf: (stream: Stream) => StreamState;
 let isStream: (value: unknown) => value is Stream;
@@ -117,7 +131,9 @@ export class Stream {
   constructor(options?: { device?: number }, key?: symbol, handle?: bigint) {
     const { device = 0 } = checkOptions(options, ['device']);
     applyEnvironment();
-    this.#state = { ...native.openStream(checkDevice(device), key === BORROW ? handle : undefined), suits: undefined };
+    const borrowed = key === BORROW;
+    const opened = native.openStream(checkDevice(device), borrowed ? handle : undefined);
+    this.#state = { ...opened, suits: undefined, handedOut: false, borrowed };
     openStreams.add(this.#state);
     dropped.register(this, this.#state);
   }
@@ -128,7 +144,8 @@ export class Stream {
    *
    * @param handle The `CUstream`. 0 and 1 are the default stream. A green context's stream needs CUDA 12.5.
    * @param options.device The device that the stream is on. Default: 0.
-   * @throws A `RangeError` for the per-thread stream, 2, or for one that is not of the device's primary context.
+   * @throws A `RangeError` for the per-thread stream, 2, or for one that is not of the device's primary context. The
+   *   driver cannot be asked that while the stream captures a graph.
    * @example
    * using stream = Stream.from(engine.cudaStream, { device: 0 });
    */
@@ -143,9 +160,17 @@ export class Stream {
     return new Stream(options, BORROW, BigInt(handle));
   }
 
-  /** The `CUstream`, for FFI. Keep this object for as long as you use it. */
+  /**
+   * The `CUstream`, for FFI. Once it has been read, only `close()` or {@link shutdown} ends the stream, and each
+   * allocation on it asks the driver whether it is capturing a graph.
+   */
   get handle(): bigint {
-    return openState(this).handle;
+    const state = openState(this);
+    if (!state.handedOut && !state.borrowed) {
+      native.exposeStream(state.id);
+      state.handedOut = true;
+    }
+    return state.handle;
   }
 
   /** The index of the device that the stream is on. */
@@ -190,11 +215,9 @@ export class Stream {
    * Closes the stream and returns at once, while queued work carries on. A borrowed stream is not destroyed. A second
    * call does nothing.
    *
-   * Its live buffers move to the default stream. Each is ordered behind the old stream's work at its next operation
-   * through this package. If a kernel of yours comes first, order the default stream yourself, as here.
+   * If it has live buffers, they move to the default stream, whose later work waits for this stream's.
    *
    * @example
-   * Stream.from(0, { device: stream.device }).wait(stream);
    * stream.close();
    */
   close(): void {

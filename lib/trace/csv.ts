@@ -6,10 +6,13 @@ import { LIMITS } from './limits.js';
 import { columnOf, type Header, type TableFormat } from './table.js';
 import { CellError, isMissing, name, wholeNumber } from './values.js';
 
+/** The apostrophes with which the recorder keeps a spreadsheet from running a label as a formula. */
+const ESCAPE = /(^|;)'(?=[ "]*[=+\-@'])/g;
+
 export function csvFormat(builder: TraceBuilder): TableFormat {
   return {
     required: ['op', 'id', 'bytes'],
-    optional: ['stream', 'device', 'label'],
+    optional: ['stream', 'device', 'escaped', 'label'],
     open: (header) => rowHandler(builder, header),
   };
 }
@@ -18,9 +21,12 @@ function rowHandler(builder: TraceBuilder, header: Header): (cells: string[], li
   const { delimiter } = header;
   const column = (title: string): ((cells: string[]) => string) => columnOf(header, title);
   const [opCell, idCell, bytesCell, streamCell, deviceCell] = ['op', 'id', 'bytes', 'stream', 'device'].map(column);
-  const labelCell = column('label');
+  const [labelCell, escapedCell] = ['label', 'escaped'].map(column);
 
-  const label = (cells: string[]): string => labelCell(cells).trim();
+  const label = (cells: string[]): string => {
+    const text = labelCell(cells).trim();
+    return escapedCell(cells) !== '' && Number(escapedCell(cells)) === 1 ? text.replace(ESCAPE, '$1').trim() : text;
+  };
   const id = (cells: string[]): Name => name(idCell(cells), 'id');
   const bytes = (cells: string[]): number => wholeNumber(bytesCell(cells), 'bytes', delimiter);
   const stream = (cells: string[]): Name => (isMissing(streamCell(cells)) ? 0 : name(streamCell(cells), 'stream'));

@@ -8,7 +8,7 @@ export interface Provider {
 
 export interface SessionOptions {
   executionProviders?: readonly (string | Provider)[];
-  extra?: { session?: object };
+  extra?: object;
 }
 
 /** The options that put a session on a pool. */
@@ -55,9 +55,7 @@ function complete({ [POOL]: mark, ...given }: Marked): SessionOptions {
   const { pool, extra: attachedExtra } = mark as NonNullable<Marked[typeof POOL]>;
   const { executionProviders } = pool;
   checkProviders(given.executionProviders, providerOf(pool));
-  const extra = given.extra === UNWATCHED ? attachedExtra : given.extra;
-  const session = { ...extra?.session, ...pool.extra?.session };
-  return { ...pool, ...given, executionProviders, extra: { ...extra, session } };
+  return { ...pool, ...given, executionProviders, extra: given.extra === UNWATCHED ? attachedExtra : given.extra };
 }
 
 function watch(sessions: Sessions): void {
@@ -72,7 +70,7 @@ function watch(sessions: Sessions): void {
     // Only a warning, since a program may mean to load one model outside the pool.
     if (wasAwaited) {
       process.emitWarning(
-        'A model was loaded outside the pool before any had used the result of attach(). If your own session_options replaced it, pass them as attach({ session_options }).',
+        "A model was loaded outside the pool before any had used the result of attach(). If your own session_options replaced it, give all of the model's options to attach(), as in attach({ dtype, session_options }).",
         { code: 'CUDA_ALLOCATOR_OPTIONS_UNUSED' },
       );
     }

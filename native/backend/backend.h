@@ -123,7 +123,7 @@ class Device : public Memory, public std::enable_shared_from_this<Device> {
   virtual StreamHandle createStream() = 0;
   virtual void destroyStream(StreamHandle stream) = 0;
   virtual bool ownsStream(StreamHandle stream) = 0;
-  // Unlike a handle, it is never given to a second stream. Nothing where the driver cannot tell.
+  // Unlike a handle, it is never given to a second stream. Nothing where the driver cannot tell, or during a capture.
   virtual std::optional<std::uint64_t> streamId(StreamHandle /*stream*/) { return std::nullopt; }
   // True while touching the stream would become part of a graph capture, or ruin one.
   virtual bool capturing(StreamHandle stream) = 0;
@@ -150,6 +150,8 @@ class Device : public Memory, public std::enable_shared_from_this<Device> {
     queueCopy(target, source, size, stream);
   }
   virtual void queueFill(Address target, std::uint8_t value, Bytes size, StreamHandle stream) = 0;
+  // For bytes of this device's own memory that may never be used.
+  virtual void queueZeros(Address target, Bytes size, StreamHandle stream) { queueFill(target, 0, size, stream); }
 };
 
 }  // namespace cuda_allocator

@@ -27,6 +27,7 @@ void CudaDevice::destroyStream(StreamHandle stream) { run(api_.cuStreamDestroy_v
 bool CudaDevice::ownsStream(StreamHandle stream) {
   // The driver follows a handle as a pointer, so a number that points nowhere would crash it.
   if (stream % alignof(void*) != 0 || !platform::isMapped(stream)) return false;
+  if (capturing(stream)) return true;  // asking for its context could ruin the capture
   cu::Context context = nullptr;
   cu::GreenContext green = nullptr;
   // A green context is a part of the primary one, which only the later call reveals.
@@ -36,7 +37,7 @@ bool CudaDevice::ownsStream(StreamHandle stream) {
 }
 
 std::optional<std::uint64_t> CudaDevice::streamId(StreamHandle stream) {
-  if (!api_.cuStreamGetId.address) return std::nullopt;
+  if (!api_.cuStreamGetId.address || capturing(stream)) return std::nullopt;
   const cu::ContextScope scope = enter();
   unsigned long long id = 0;
   const cu::Result result = cu::tryCall(api_.cuStreamGetId, toCudaStream(stream), &id);
@@ -44,8 +45,11 @@ std::optional<std::uint64_t> CudaDevice::streamId(StreamHandle stream) {
 }
 
 bool CudaDevice::capturing(StreamHandle stream) {
-  const cu::ContextScope scope = enter();
   int status = cu::kCaptureStatusNone;
+  // Cache hits ask this. A named stream knows its context, so making one current is usually not needed.
+  if (stream != kDefaultStream && cu::tryCall(api_.cuStreamIsCapturing, toCudaStream(stream), &status) == cu::kSuccess)
+    return status != cu::kCaptureStatusNone;
+  const cu::ContextScope scope = enter();
   const cu::Result result = cu::tryCall(api_.cuStreamIsCapturing, toCudaStream(stream), &status);
   if (result == cu::kCaptureImplicit) return true;  // the default stream, while a blocking stream captures
   cu::check(result, api_.cuStreamIsCapturing.name);

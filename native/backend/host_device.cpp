@@ -108,6 +108,15 @@ class HostDevice final : public Device {
   void queueFill(Address target, std::uint8_t value, Bytes size, StreamHandle /*stream*/) override {
     std::memset(toPointer(target), value, size);
   }
+  // A buffer may be larger than the machine's memory, as long as most of it is never touched.
+  void queueZeros(Address target, Bytes size, StreamHandle stream) override {
+    const Address begin = roundUp(target, kMiB);
+    const Address end = roundDown(target + size, kMiB);
+    if (end < begin + (16 * kMiB) || !platform::zeroPagesLazily(begin, end - begin))
+      return queueFill(target, 0, size, stream);
+    queueFill(target, 0, begin - target, stream);
+    queueFill(end, 0, target + size - end, stream);
+  }
 
  private:
   const Bytes total_ = usableHostMemory();

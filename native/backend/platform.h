@@ -14,6 +14,8 @@ Address reservePages(Bytes size);
 bool commitPages(Address address, Bytes size);
 bool decommitPages(Address address, Bytes size);
 bool releasePages(Address address, Bytes size);
+// Makes committed pages read as zero, without touching them.
+bool zeroPagesLazily(Address address, Bytes size);
 bool isMapped(Address address);
 
 enum class Library : std::uint8_t { Cuda, Nvml };

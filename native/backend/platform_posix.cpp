@@ -32,6 +32,14 @@ bool decommitPages(Address address, Bytes size) {
 
 bool releasePages(Address address, Bytes size) { return munmap(toPointer(address), size) == 0; }
 
+bool zeroPagesLazily([[maybe_unused]] Address address, [[maybe_unused]] Bytes size) {
+#ifdef __linux__
+  return madvise(toPointer(address), size, MADV_DONTNEED) == 0;
+#else
+  return false;
+#endif
+}
+
 bool isMapped(Address address) { return msync(toPointer(roundDown(address, pageSize())), 1, MS_ASYNC) == 0; }
 
 OpenedLibrary openLibrary(Library library) {

@@ -23,6 +23,8 @@ bool decommitPages(Address address, Bytes size) { return VirtualFree(toPointer(a
 
 bool releasePages(Address address, Bytes /*size*/) { return VirtualFree(toPointer(address), 0, MEM_RELEASE); }
 
+bool zeroPagesLazily(Address /*address*/, Bytes /*size*/) { return false; }
+
 bool isMapped(Address address) {
   MEMORY_BASIC_INFORMATION region{};
   return VirtualQuery(toPointer(address), &region, sizeof region) != 0 && region.State == MEM_COMMIT;

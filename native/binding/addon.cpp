@@ -1,7 +1,6 @@
 // The addon's entry point. lib/binding/native.ts describes what it exports.
 #include "backend/platform.h"
 #include "binding/glue.h"
-#include "binding/queueing.h"
 
 namespace {
 
@@ -28,7 +27,11 @@ Napi::Object initialize(Napi::Env env, Napi::Object target) {
   Exports exports(target, *state);
   exportPools(exports);
   exportBuffers(exports);
+  exportCopying(exports);
+  exportViews(exports);
+  exportTransferring(exports);
   exportTrackers(exports);
+  exportCollectionRequests(exports);
   exportResizing(exports);
   exportSharing(exports);
   exportStreams(exports);

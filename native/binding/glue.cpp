@@ -116,6 +116,17 @@ Options toOptions(Napi::Value value) {
   return options;
 }
 
+Collect toCollect(Napi::Value value) {
+  if (!value.IsBoolean()) return Collect::All;
+  return value.As<Napi::Boolean>().Value() ? Collect::Safe : Collect::None;
+}
+
+Napi::Uint32Array toSlotArray(Napi::Env env, const std::vector<std::uint32_t>& ids) {
+  auto slots = Napi::Uint32Array::New(env, ids.size());
+  std::ranges::copy(ids, slots.Data());
+  return slots;
+}
+
 std::shared_ptr<Stream> toStream(ThreadState& state, Napi::Value value) {
   return value.IsUndefined() ? nullptr : state.streams.at(value.As<Napi::Number>().Uint32Value());
 }

@@ -20,6 +20,8 @@ Bytes toBytes(Napi::Value value);
 std::span<std::uint8_t> toSpan(Napi::Value value);
 Napi::Value toStats(Napi::Env env, const ManagedPool& pool, const Stats& stats);
 Options toOptions(Napi::Value value);
+Collect toCollect(Napi::Value value);
+Napi::Uint32Array toSlotArray(Napi::Env env, const std::vector<std::uint32_t>& ids);
 // Undefined is the default stream.
 std::shared_ptr<Stream> toStream(ThreadState& state, Napi::Value value);
 
@@ -32,8 +34,23 @@ Napi::Value toNumberOrNull(Napi::Env env, const std::optional<Number>& value) {
 }
 inline const char* nameOf(BackendKind kind) { return kind == BackendKind::Cuda ? "cuda" : "host"; }
 
+// Which pools a call means: one (its id), those that threads share ("shared"), or all ("all").
+class PoolSelection {
+ public:
+  PoolSelection(ThreadState& state, Napi::Value which)
+      : only_(which.IsNumber() ? state.pools.at(which.As<Napi::Number>().Uint32Value()).pool : nullptr),
+        all_(!only_ && which.As<Napi::String>().Utf8Value() == "all") {}
+  bool has(const ManagedPool& pool) const {
+    return only_ ? &pool == only_.get() : all_ || pool.role != ManagedPool::Role::Private;
+  }
+
+ private:
+  const PoolPtr only_;
+  const bool all_;
+};
+
 // Makes this thread the owner of a buffer from any pool, and describes it.
-Napi::Object adopt(ThreadState& state, Slot& slot, const Buffer& buffer, bool collect);
+Napi::Object adopt(ThreadState& state, Slot& slot, const Buffer& buffer, Collect collect);
 
 // Returns a wait for `work`, which `launch` gives to another thread.
 Napi::Value startInBackground(ThreadState& state, std::function<Bytes()> work,
@@ -84,7 +101,12 @@ class Exports {
 
 void exportPools(Exports& exports);
 void exportBuffers(Exports& exports);
+void exportCopying(Exports& exports);
+void exportViews(Exports& exports);
+void exportTransferring(Exports& exports);
 void exportTrackers(Exports& exports);
+void exportCollectionRequests(Exports& exports);
+void exportQueueing(Exports& exports);
 void exportResizing(Exports& exports);
 void exportSharing(Exports& exports);
 void exportStreams(Exports& exports);

@@ -29,10 +29,11 @@ Napi::Value toThreshold(Napi::Env env, Bytes bytes) { return bytes == kUnlimited
 
 Napi::Value statsOf(Napi::Env env, ManagedPool& pool) { return toStats(env, pool, pool.stats()); }
 
-// (options, file to record to, usable host memory). Returns whether this call was the process's first.
+// (options, file to record to, usable host memory, forked). Returns whether this call was the process's first.
 Napi::Value setEnvironment(ThreadState& /*state*/, const Info& info) {
   setContainerLimit(toBytes(info[2]));
-  return Napi::Boolean::New(info.Env(), configuration().setEnvironment(toOptions(info[0]), info[1].As<Napi::String>()));
+  return Napi::Boolean::New(
+      info.Env(), configuration().setEnvironment(toOptions(info[0]), info[1].As<Napi::String>(), flagAt(info, 3)));
 }
 
 void configure(ThreadState& /*state*/, const Info& info) {
@@ -71,7 +72,7 @@ Napi::Value poolClosed(ThreadState& state, const Info& info) {
   return Napi::Boolean::New(info.Env(), poolAt(state, info)->closed());
 }
 
-void setCollect(ThreadState& state, const Info& info) { state.pools.at(idAt(info, 0)).collect = flagAt(info, 1); }
+void setCollect(ThreadState& state, const Info& info) { state.pools.at(idAt(info, 0)).collect = toCollect(info[1]); }
 
 Napi::Value stats(ThreadState& state, const Info& info) { return statsOf(info.Env(), *poolAt(state, info)); }
 
@@ -128,13 +129,14 @@ Napi::Value emptyCache(ThreadState& state, const Info& info) {
 Owns ownedByThisThread(ThreadState& state) {
   std::unordered_set<const Block*> blocks;
   for (std::uint32_t id = 0; id < state.slots.limit(); id++) {
-    if (const Slot* slot = state.slots.find(id); slot && slot->block && !state.onLoan(slot->block))
+    if (const Slot* slot = state.slots.find(id); slot && slot->block && !state.isReadByRun(slot->block))
       blocks.insert(slot->block);
   }
   return [blocks = std::move(blocks)](const Block& block) { return blocks.contains(&block); };
 }
 
 Napi::Value compact(ThreadState& state, const Info& info) {
+  state.hideAddress();  // a failure may leave it unmapped
   const Owns owns = ownedByThisThread(state);
   if (!info[0].IsUndefined()) return toNumber(info.Env(), poolAt(state, info)->compact(owns));
   Bytes released = 0;
@@ -215,7 +217,7 @@ Napi::Value devices(ThreadState& /*state*/, const Info& info) {
 }
 
 Napi::Value shutdown(ThreadState& /*state*/, const Info& info) {
-  if (flagAt(info, 0)) Transfers::instance().freeUnclaimed();
+  if (flagAt(info, 0)) Transfers::instance().freeUnclaimed([](const auto& /*offered*/) { return true; });
   return toNumber(info.Env(), registry().shutdown());
 }
 

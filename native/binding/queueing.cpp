@@ -1,7 +1,7 @@
-#include "binding/queueing.h"
-
+// Allocations that wait their turn.
 #include <array>
 
+#include "binding/glue.h"
 #include "runtime/allocation_queue.h"
 
 namespace cuda_allocator::binding {

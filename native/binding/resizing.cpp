@@ -19,8 +19,13 @@ Napi::Value allocateResizable(ThreadState& state, const Info& info) {
 
 Napi::Value resize(ThreadState& state, const Info& info) {
   const Buffer buffer = state.buffer(idAt(info, 0));
-  if (state.onLoan(buffer.block)) throw InvalidState("The buffer is an input of a run. Await the run, then resize it.");
-  return outcomeOf(info.Env(), [&] { buffer.pool->resize(buffer.block, toBytes(info[1])); });
+  if (state.isReadByRun(buffer.block))
+    throw InvalidState("The buffer is an input of a run. Await the run, then resize it.");
+  return outcomeOf(info.Env(), [&] {
+    buffer.pool->resize(buffer.block, toBytes(info[1]));
+    Slot& slot = state.slots.at(idAt(info, 0));
+    if (!slot.handedOut()) slot.defined = std::min(slot.defined, buffer.block->requested());
+  });
 }
 
 Napi::Value maxByteLength(ThreadState& state, const Info& info) {

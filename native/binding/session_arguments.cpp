@@ -1,5 +1,7 @@
 #include "binding/session_arguments.h"
 
+#include "binding/contents.h"
+
 namespace cuda_allocator::binding {
 namespace {
 
@@ -86,14 +88,17 @@ std::vector<ort::Input> toInputs(ThreadState& state, Napi::Value value) {
   return toList(value, [&](Napi::Value item) {
     const auto object = item.As<Napi::Object>();
     const Napi::Value data = object.Get("data");
+    const Bytes offset = toBytes(object.Get("offset"));
+    const Bytes size = toBytes(object.Get("byteLength"));
     return ort::Input{
         .name = toText(object.Get("name")),
         .type = toInt(object.Get("type")),
         .dims = toList(object.Get("dims"), toInt64),
-        .buffer = data.IsNumber() ? state.buffer(toInt(data)) : Buffer(),
+        .buffer =
+            data.IsNumber() ? prepareRead(state, {data.As<Napi::Number>().Uint32Value(), offset, size}) : Buffer(),
         .bytes = data.IsNumber() ? ort::HostBytes() : toHostBytes(data),
-        .offset = toBytes(object.Get("offset")),
-        .size = toBytes(object.Get("byteLength")),
+        .offset = offset,
+        .size = size,
     };
   });
 }

@@ -5,6 +5,7 @@
 #include "binding/session_arguments.h"
 #include "onnxruntime/refusals.h"
 #include "onnxruntime/serial_thread.h"
+#include "onnxruntime/work.h"
 #include "runtime/errors.h"
 #include "runtime/transfers.h"
 
@@ -12,12 +13,13 @@ namespace cuda_allocator::binding {
 namespace {
 
 struct OpenRun {
-  std::vector<std::shared_ptr<BlockGuard>> loans;
+  std::vector<std::shared_ptr<void>> heldInputs;
   std::unique_ptr<ort::Run> run;
 };
 
 struct OpenSession {
   ort::Attached attached;
+  bool parallel = true;
   std::unique_ptr<ort::Model> model;
   std::map<std::uint32_t, OpenRun> runs;
   // Last, so that its tasks end before what they use.
@@ -54,21 +56,24 @@ const ort::Model& modelOf(const OpenSession& session) {
 }
 
 // The wait's result is 0, or the id of the refusal that ran the work out of memory.
-Napi::Value startOn(OpenSession& session, ThreadState& state, std::function<void()> work) {
+Napi::Value startOn(OpenSession& session, ThreadState& state, std::function<void()> action,
+                    std::function<void()> interrupt = nullptr) {
   return startInBackground(
       state,
-      [work = std::move(work)] {
+      [action = std::move(action), interrupt = std::move(interrupt), parallel = session.parallel] {
+        const ort::Work work(parallel, interrupt);
         ort::takeLastRefusal();
+        std::optional<ort::Refusal> refusal;
         try {
-          work();
+          action();
         } catch (const std::exception&) {
           // ONNX Runtime knows only that an allocation failed.
-          const std::optional<ort::Refusal> refusal = ort::takeLastRefusal();
-          if (!refusal) throw;
-          if (refusal->id == 0) std::rethrow_exception(refusal->cause);
-          return Bytes{refusal->id};
+          refusal = ort::takeLastRefusal();
+          if (!refusal && !work.failure()) throw;
         }
-        return Bytes{0};
+        if (!refusal) refusal = work.failure();
+        if (refusal && refusal->id == 0) std::rethrow_exception(refusal->cause);
+        return refusal ? Bytes{refusal->id} : 0;
       },
       [&](std::function<void()> task) { session.thread.add(std::move(task)); });
 }
@@ -106,9 +111,10 @@ Napi::Value openSession(ThreadState& state, const Info& info) {
 
 Napi::Value startLoad(ThreadState& state, const Info& info) {
   OpenSession& session = sessionAt(state, info);
-  return startOn(session, state, [&session, settings = std::make_shared<ort::ModelSettings>(toModelSettings(info[1]))] {
-    const PoolPtr pool = session.attached.memory->openPool();
-    const Pool::Access awake = pool->access();
+  const auto settings = std::make_shared<ort::ModelSettings>(toModelSettings(info[1]));
+  session.parallel = settings->intraOpThreads != 1;
+  return startOn(session, state, [&session, settings] {
+    session.model.reset();  // of an attempt that went beyond the limit
     session.model = std::make_unique<ort::Model>(session.attached, std::move(*settings));
   });
 }
@@ -129,7 +135,8 @@ Napi::Value openRun(ThreadState& state, const Info& info) {
   std::vector<ort::Input> inputs = toInputs(state, info[1]);
   OpenRun entry;
   for (const ort::Input& input : inputs) {
-    if (input.buffer.block) entry.loans.push_back(state.lend(input.buffer.block));
+    if (input.buffer.block)
+      entry.heldInputs.push_back(state.holdAsInput(input.buffer.block, {input.offset, input.size}));
   }
   entry.run =
       std::make_unique<ort::Run>(session.attached, std::move(inputs), toOutputs(info[2]), toRunSettings(info[3]));
@@ -140,8 +147,8 @@ Napi::Value openRun(ThreadState& state, const Info& info) {
 
 Napi::Value startRun(ThreadState& state, const Info& info) {
   OpenSession& session = sessionAt(state, info);
-  return startOn(session, state,
-                 [&session, run = session.runs.at(idAt(info, 1)).run.get()] { run->execute(modelOf(session)); });
+  ort::Run* run = session.runs.at(idAt(info, 1)).run.get();
+  return startOn(session, state, [&session, run] { run->execute(modelOf(session)); }, [run] { run->interrupt(); });
 }
 
 // Returns an output's bytes, or the token that claims its buffer. (session, run, index)
@@ -149,7 +156,7 @@ Napi::Value takeOutput(ThreadState& state, const Info& info) {
   ort::Output& output = sessionAt(state, info).runs.at(idAt(info, 1)).run->outputs.at(idAt(info, 2));
   Napi::Object object = describe(info.Env(), output);
   if (output.buffer.block) {
-    const std::uint64_t token = Transfers::instance().offer(output.buffer);
+    const std::uint64_t token = Transfers::instance().offer({output.buffer, output.buffer.block->requested()});
     output.buffer = {};
     object.Set("data", toNumber(info.Env(), token));
   } else {
@@ -161,10 +168,7 @@ Napi::Value takeOutput(ThreadState& state, const Info& info) {
 }
 
 // Call only while the run is not executing.
-void closeRun(ThreadState& state, const Info& info) {
-  sessionAt(state, info).runs.erase(idAt(info, 1));
-  state.forgetEndedLoans();
-}
+void closeRun(ThreadState& state, const Info& info) { sessionAt(state, info).runs.erase(idAt(info, 1)); }
 
 Napi::Value startEndProfiling(ThreadState& state, const Info& info) {
   OpenSession& session = sessionAt(state, info);

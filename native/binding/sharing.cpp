@@ -1,6 +1,7 @@
 // Sharing buffers with other processes.
 #include "runtime/sharing.h"
 
+#include "binding/contents.h"
 #include "binding/glue.h"
 
 namespace cuda_allocator::binding {
@@ -8,12 +9,16 @@ namespace {
 
 Napi::Value share(ThreadState& state, const Info& info) {
   const Napi::Env env = info.Env();
-  const std::optional<sharing::Token> token = sharing::share(state.buffer(idAt(info, 0)));
-  if (!token) return env.Undefined();
-  const SharedHeader& header = token->header;
+  const std::uint32_t id = idAt(info, 0);
+  const Buffer buffer = state.buffer(id);
+  if (!customSegmentOf(*buffer.block)) return env.Undefined();
+  prepareRead(state, {id, 0, buffer.block->requested()});
+  const sharing::Token token = sharing::share(buffer);
+  state.slots.at(id).handOut(state.addressEpoch);
+  const SharedHeader& header = token.header;
   Napi::Object result = Napi::Object::New(env);
   result.Set("id", std::string(header.id.begin(), header.id.end()));
-  result.Set("file", token->path);
+  result.Set("file", token.path);
   result.Set("pciBusId", header.busId.data());
   result.Set("handle", Napi::Buffer<std::uint8_t>::Copy(env, header.handle.data(), header.handle.size()));
   return result;
@@ -24,7 +29,9 @@ Napi::Value openShared(ThreadState& state, const Info& info) {
   Slot& slot = state.slots.at(idAt(info, 0));
   const Buffer buffer = sharing::open(info[1].As<Napi::String>(), info[2].As<Napi::String>(),
                                       info[3].IsUndefined() ? std::nullopt : std::optional(intAt(info, 3)));
-  return adopt(state, slot, buffer, flagAt(info, 4));
+  const Napi::Object result = adopt(state, slot, buffer, toCollect(info[4]));
+  slot.defined = buffer.block->requested();
+  return result;
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ Napi::Value openStream(ThreadState& state, const Info& info) {
     bool lossless = false;
     const auto handle = static_cast<StreamHandle>(info[1].As<Napi::BigInt>().Uint64Value(&lossless));
     stream = borrowStream(device, handle);
-    stream->lookForCapture();
+    stream->capturing();  // the answer is remembered for when the stream cannot be asked
   }
   Napi::Object result = Napi::Object::New(info.Env());
   result.Set("backend", nameOf(device->kind()));
@@ -29,9 +29,11 @@ Napi::Value openStream(ThreadState& state, const Info& info) {
 // "close" vouches that a foreign stream is alive, "abandon" does not, and "drop" leaves it open for its buffers.
 void forgetStream(ThreadState& state, const Info& info) {
   const std::string how = info[1].As<Napi::String>();
-  if (how != "drop") state.streams.at(idAt(info, 0))->close(how == "close");
+  if (how != "drop") closeStream(*state.streams.at(idAt(info, 0)), how == "close");
   state.streams.remove(idAt(info, 0));
 }
+
+void exposeStream(ThreadState& state, const Info& info) { state.streams.at(idAt(info, 0))->expose(); }
 
 void orderStreams(ThreadState& state, const Info& info) {
   copies::order(*state.streams.at(idAt(info, 0)), *state.streams.at(idAt(info, 1)));
@@ -61,6 +63,7 @@ void exportStreams(Exports& exports) {
   exports.add<handOver>("handOver");
   exports.add<openStream>("openStream");
   exports.add<forgetStream>("forgetStream");
+  exports.add<exposeStream>("exposeStream");
   exports.add<orderStreams>("orderStreams");
 }
 

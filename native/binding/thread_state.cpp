@@ -1,9 +1,18 @@
 #include "binding/thread_state.h"
 
+#include "runtime/named_streams.h"
+#include "runtime/transfers.h"
+
 namespace cuda_allocator::binding {
 
-BlockGuard::~BlockGuard() {
-  if (orphan.block) orphan.pool->freeWithoutThrowing(orphan.block, cause);
+void BlockGuard::freeOrphan() noexcept {
+  const Buffer freed = std::exchange(orphan, {});
+  if (!freed.block) return;
+  if (countedIn) {
+    *countedIn -= freed.block->size;
+    freed.pool->setDeferred(*freed.block, false);
+  }
+  freed.pool->freeWithoutThrowing(freed.block, cause);
 }
 
 ThreadState::ThreadState(napi_env env) : env(env) {
@@ -40,36 +49,41 @@ Buffer ThreadState::buffer(std::uint32_t slot) {
 
 void ThreadState::freeOnceUnviewed(std::uint32_t id, FreeCause cause) {
   Slot& slot = slots.at(id);
-  const auto guard = viewGuards.extract(id);
+  const auto entry = viewGuards.find(id);
+  const std::shared_ptr<BlockGuard> guard = entry == viewGuards.end() ? nullptr : entry->second.lock();
   if (!guard) return free(slot, cause);
-  guard.mapped()->orphan = buffer(id);
-  guard.mapped()->cause = cause;
+  guard->orphan = buffer(id);
+  guard->cause = cause;
+  if (cause != FreeCause::Collected) {
+    guard->orphan.pool->setDeferred(*slot.block, true);
+    guard->countedIn = freedViewBytes;
+    *freedViewBytes += slot.block->size;
+  }
   vacate(slot, slot.pool(), pools.at(slot.pool()));
 }
 
-std::shared_ptr<BlockGuard> ThreadState::lend(const Block* block) {
-  std::weak_ptr<BlockGuard>& loan = loans_[block];
-  std::shared_ptr<BlockGuard> guard = loan.lock();
-  if (!guard) loan = guard = std::make_shared<BlockGuard>();
-  return guard;
+std::shared_ptr<void> ThreadState::holdAsInput(const Block* block, Extent part) {
+  auto& inUse = runInputs_[block].inUse;
+  const auto added = inUse.emplace(part.address, part.end());
+  return {nullptr, [this, block, &inUse, added](void* /*nothing*/) {
+            inUse.erase(added);
+            if (inUse.empty()) runInputs_.erase(block);
+          }};
 }
 
-bool ThreadState::onLoan(const Block* block) const {
-  const auto loan = loans_.find(block);
-  return loan != loans_.end() && !loan->second.expired();
+bool ThreadState::isReadByRun(const Block* block, Extent part) const {
+  const auto found = runInputs_.find(block);
+  return found != runInputs_.end() && std::ranges::any_of(found->second.inUse, [&](const auto& input) {
+           return std::max(input.first, part.address) < std::min(input.second, part.end());
+         });
 }
 
-void ThreadState::forgetEndedLoans() {
-  std::erase_if(loans_, [](const auto& loan) { return loan.second.expired(); });
-}
-
-bool ThreadState::leaveToLoan(const PoolPtr& pool, Block* block, FreeCause cause) {
-  const auto loan = loans_.extract(block);
-  const std::shared_ptr<BlockGuard> guard = loan ? loan.mapped().lock() : nullptr;
-  if (!guard) return false;
-  guard->orphan = {pool, block};
-  // By the time that the loan ends, nobody vouches for the block's streams.
-  guard->cause = cause == FreeCause::Explicit ? FreeCause::Swept : cause;
+bool ThreadState::leaveToRun(const PoolPtr& pool, Block* block, FreeCause cause) {
+  const auto found = runInputs_.find(block);
+  if (found == runInputs_.end()) return false;
+  found->second.orphan = {pool, block};
+  // By the time that the run ends, nobody vouches for the block's streams.
+  found->second.cause = cause == FreeCause::Explicit ? FreeCause::Swept : cause;
   return true;
 }
 
@@ -85,12 +99,15 @@ void ThreadState::end() noexcept {
   try {
     for (std::uint32_t id = 0; id < slots.limit(); id++) {
       Slot* slot = slots.find(id);
-      if (slot && slot->block) free(*slot, FreeCause::Swept);
+      if (slot && slot->block) freeOnceUnviewed(id, FreeCause::Swept);
       if (slot) removeSlot(id);
     }
     waits.clear();
+    Transfers::instance().forEach([&](Transfers::Offered& offered) {
+      if (offered.sender == this) offered.sender = nullptr;
+    });
     for (std::uint32_t id = 0; id < streams.limit(); id++) {
-      if (const auto* stream = streams.find(id)) (*stream)->close(false);
+      if (const auto* stream = streams.find(id)) closeStream(**stream, false);
     }
     for (std::uint32_t id = 0; id < pools.limit(); id++) {
       const PoolEntry* entry = pools.find(id);

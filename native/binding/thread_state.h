@@ -1,6 +1,7 @@
 // What one JavaScript thread holds. All of it is given back when the thread ends.
 #pragma once
 
+#include <map>
 #include <unordered_map>
 
 #include "binding/id_table.h"
@@ -19,32 +20,50 @@ struct Slot {
   static constexpr std::uint32_t kPools = 1U << 20;
   static constexpr std::uint32_t kLastEpoch = ~0U / kPools;  // epochs wrap, which at worst spares a buffer once more
 
+  static constexpr Bytes kHandedOut = ~Bytes{0};
+
   napi_ref tracker = nullptr;  // weak
   Block* block = nullptr;
+  // The bytes below this have been written or zeroed. Once others have the address, they may write anywhere.
+  Bytes defined = 0;
 
   std::uint32_t pool() const { return block->tag % kPools; }
-  bool exposedIn(std::uint32_t epoch) const { return block->tag / kPools == epoch; }
-  void expose(std::uint32_t epoch) const { block->tag = pool() + (epoch * kPools); }
+  bool handedOut() const { return defined == kHandedOut; }
+  bool handedOutIn(std::uint32_t epoch) const { return block->tag / kPools == epoch; }
+  void handOut(std::uint32_t epoch) {
+    block->tag = pool() + (epoch * kPools);
+    defined = kHandedOut;
+  }
   explicit operator bool() const { return tracker != nullptr; }
+};
+
+// Which unreachable buffers are freed.
+enum class Collect : std::uint8_t {
+  None,
+  Safe,  // those whose address was never handed out
+  All,   // the others too, once their epoch has ended
 };
 
 struct PoolEntry {
   PoolPtr pool;
   std::size_t liveBuffers = 0;
-  bool collect = true;
+  Collect collect = Collect::Safe;
   bool named = true;  // JavaScript still uses this id
   explicit operator bool() const { return pool != nullptr; }
 };
 
-// Frees a block whose buffer was freed while something else had the memory: a view that could not be detached, or a
-// run of a model.
+// Frees a block whose buffer was freed while something else had the memory: a view, or a run of a model.
 struct BlockGuard {
   BlockGuard() = default;
   BlockGuard(const BlockGuard&) = delete;
   BlockGuard& operator=(const BlockGuard&) = delete;
-  ~BlockGuard();
+  ~BlockGuard() { freeOrphan(); }
+  void freeOrphan() noexcept;
+
   Buffer orphan;
   FreeCause cause = FreeCause::Swept;
+  std::shared_ptr<Bytes> countedIn;   // of a view whose block is deferred: its thread's total of those
+  std::multimap<Bytes, Bytes> inUse;  // of runs: the start and end of each input
 };
 
 // The arguments of the hot calls, shared with JavaScript. `allocateCached` answers a miss with a slot of -1.
@@ -60,6 +79,8 @@ struct HotArguments {
   std::int32_t addressRead;  // set by JavaScript
 };
 
+struct CollectionListener;
+struct ModelWork;
 struct Sessions;
 struct Wait;
 class Notifier;
@@ -90,19 +111,29 @@ class ThreadState {
     arguments->pointer = block.address;
     arguments->address = static_cast<double>(static_cast<std::int64_t>(block.address));
   }
-  // Ends the show, and tags the block if JavaScript read its address meanwhile. Call before using tags or the epoch.
+  // JavaScript reads the address on show without a call. Call this before looking at what a slot has handed out.
+  void noteAddressRead() noexcept {
+    if (arguments->addressRead == 0) return;
+    Slot* shown = slots.find(arguments->shownSlot);
+    if (shown && shown->block) shown->handOut(addressEpoch);
+    arguments->addressRead = 0;
+  }
+  // Makes the next read of any address call the addon.
   void hideAddress() noexcept {
-    if (arguments->addressRead != 0) {
-      const Slot* shown = slots.find(arguments->shownSlot);
-      if (shown && shown->block) shown->expose(addressEpoch);
-      arguments->addressRead = 0;
-    }
+    noteAddressRead();
     arguments->shownSlot = -1;
+  }
+  // What the slot watches, or null if that has been collected.
+  napi_value watchedBy(const Slot& slot) const {
+    napi_value watched = nullptr;
+    napi_get_reference_value(env, slot.tracker, &watched);
+    return watched;
   }
 
   void attach(Slot& slot, std::uint32_t pool, PoolEntry& entry, Block* block) noexcept {
     hideAddress();
     slot.block = block;
+    slot.defined = 0;
     block->tag = pool;
     entry.liveBuffers++;
   }
@@ -115,14 +146,15 @@ class ThreadState {
   CUDA_ALLOCATOR_INLINE void free(Slot& slot, FreeCause cause) {
     const std::uint32_t pool = slot.pool();
     PoolEntry& entry = pools.at(pool);
-    if (loans_.empty() || !leaveToLoan(entry.pool, slot.block, cause)) [[likely]]
+    if (runInputs_.empty() || !leaveToRun(entry.pool, slot.block, cause)) [[likely]]
       entry.pool->free(slot.block, cause);
     vacate(slot, pool, entry);
   }
-  // While the result is held, the block is neither reused, moved nor transferred. Let go of it on this thread.
-  std::shared_ptr<BlockGuard> lend(const Block* block);
-  bool onLoan(const Block* block) const;
-  void forgetEndedLoans();
+  // While the result is held, the block is neither reused, moved nor transferred, and that part of it is not written.
+  // Let go of it on this thread.
+  std::shared_ptr<void> holdAsInput(const Block* block, Extent part);
+  bool isReadByRun(const Block* block) const { return runInputs_.contains(block); }
+  bool isReadByRun(const Block* block, Extent part) const;
   // As `free`, but a pinned block that some ArrayBuffer may still have is left to its guard.
   void freeOnceUnviewed(std::uint32_t id, FreeCause cause);
   void removeSlot(std::uint32_t id);
@@ -133,7 +165,11 @@ class ThreadState {
   IdTable<Slot> slots;
   IdTable<PoolEntry> pools;
   IdTable<std::shared_ptr<Stream>> streams;
-  std::unordered_map<std::uint32_t, std::shared_ptr<BlockGuard>> viewGuards;
+  std::unordered_map<std::uint32_t, std::weak_ptr<BlockGuard>> viewGuards;
+  // Of pinned buffers that are freed, but still have a view. Finalizers may run after the thread's state has gone.
+  const std::shared_ptr<Bytes> freedViewBytes = std::make_shared<Bytes>();
+  IdTable<std::shared_ptr<ModelWork>> modelWorks;
+  std::shared_ptr<CollectionListener> collectionListener;
   std::unordered_map<std::uint32_t, std::shared_ptr<Wait>> waits;
   std::shared_ptr<Notifier> notifier;
   std::shared_ptr<Sessions> sessions;
@@ -143,9 +179,9 @@ class ThreadState {
   std::uint32_t addressEpoch = 1;
 
  private:
-  bool leaveToLoan(const PoolPtr& pool, Block* block, FreeCause cause);
+  bool leaveToRun(const PoolPtr& pool, Block* block, FreeCause cause);
 
-  std::unordered_map<const Block*, std::weak_ptr<BlockGuard>> loans_;
+  std::unordered_map<const Block*, BlockGuard> runInputs_;
   // One thread, usually the only one, is found without a call into Node. Only that thread touches firstState_.
   static inline std::atomic<napi_env> firstEnv_ = nullptr;
   static inline ThreadState* firstState_ = nullptr;

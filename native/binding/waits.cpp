@@ -3,6 +3,7 @@
 #include <cstring>
 #include <thread>
 
+#include "binding/contents.h"
 #include "binding/glue.h"
 #include "binding/notifier.h"
 #include "core/support/poller.h"
@@ -79,37 +80,31 @@ Napi::Value watchIf(bool awaited, ThreadState& state, const std::shared_ptr<Wait
 
 // (slot, offset, toDevice, pinned slot, offset into it, length, awaited)
 Napi::Value startPinnedCopy(ThreadState& state, const Info& info) {
-  const auto direction = flagAt(info, 2) ? copies::Direction::ToDevice : copies::Direction::ToHost;
+  const bool toDevice = flagAt(info, 2);
+  const Range device{idAt(info, 0), toBytes(info[1]), toBytes(info[5])};
+  const Range host{idAt(info, 3), toBytes(info[4]), device.size};
+  const Buffer buffer = toDevice ? prepareWrite(state, device) : prepareRead(state, device);
+  const Buffer pinned = toDevice ? prepareRead(state, host) : prepareWrite(state, host);
   const auto wait = std::make_shared<Wait>();
-  wait->fence = copies::queue(direction, state.buffer(idAt(info, 0)), toBytes(info[1]), state.buffer(idAt(info, 3)),
-                              toBytes(info[4]), toBytes(info[5]));
+  wait->fence = copies::queue(toDevice ? copies::Direction::ToDevice : copies::Direction::ToHost, buffer, device.offset,
+                              pinned, host.offset, host.size);
+  noteWritten(state, toDevice ? device : host);
   return watchIf(flagAt(info, 6), state, wait);
-}
-
-// (slot, offset, toDevice, pinned slot). It returns when done, and needs no view of the pinned memory.
-void copyPinned(ThreadState& state, const Info& info) {
-  const Buffer buffer = state.buffer(idAt(info, 0));
-  const Buffer pinned = state.buffer(idAt(info, 3));
-  const Bytes offset = toBytes(info[1]);
-  const std::span bytes(static_cast<std::uint8_t*>(toPointer(pinned.block->address)), pinned.block->requested());
-  if (pinned.pool->backend.kind != buffer.pool->backend.kind)
-    return flagAt(info, 2) ? copies::write(buffer, offset, bytes) : copies::read(buffer, offset, bytes);
-  const auto direction = flagAt(info, 2) ? copies::Direction::ToDevice : copies::Direction::ToHost;
-  copies::wait(copies::queue(direction, buffer, offset, pinned, 0, bytes.size()));
 }
 
 // (slot, offset, toDevice, host bytes, awaited)
 Napi::Value startStagedCopy(ThreadState& state, const Info& info) {
-  const Buffer buffer = state.buffer(idAt(info, 0));
   const Bytes offset = toBytes(info[1]);
   const bool toDevice = flagAt(info, 2);
   const std::span<std::uint8_t> host = toSpan(info[3]);
-  copies::checkRange(buffer, offset, host.size());
+  const Range range{idAt(info, 0), offset, host.size()};
+  const Buffer buffer = toDevice ? prepareWrite(state, range) : prepareRead(state, range);
   const auto wait = std::make_shared<Wait>();
   const copies::Staging& staging = wait->staging.emplace(buffer, host.size());
   if (toDevice) std::copy(host.begin(), host.end(), staging.data());
   wait->fence = copies::queue(toDevice ? copies::Direction::ToDevice : copies::Direction::ToHost, buffer, offset,
                               staging.buffer(), 0, host.size());
+  if (toDevice) noteWritten(state, range);
   if (toDevice) wait->staging.reset();  // the pool holds it back until the copy is done
   return watchIf(flagAt(info, 4), state, wait);
 }
@@ -125,8 +120,21 @@ Napi::Value startEmptyCache(ThreadState& state, const Info& info) {
   return startOnNewThread(state, [pool] { return pool ? pool->emptyCache() : PoolRegistry::instance().emptyCache(); });
 }
 
+// The first step of a sleep. Returns whether any load or run of a model is still to be waited for.
+Napi::Value refuseUses(ThreadState& state, const Info& info) {
+  return Napi::Boolean::New(info.Env(), state.pools.at(idAt(info, 0)).pool->refuseUses());
+}
+
+Napi::Value startWaitForUses(ThreadState& state, const Info& info) {
+  return startOnNewThread(state, [pool = state.pools.at(idAt(info, 0)).pool] {
+    pool->waitForUses();
+    return Bytes{0};
+  });
+}
+
 Napi::Value startSleep(ThreadState& state, const Info& info) {
   const PoolPtr pool = state.pools.at(idAt(info, 0)).pool;
+  state.hideAddress();
   const bool begun = pool->beginSleep();
   try {
     return startOnNewThread(state, [pool, begun] {
@@ -199,10 +207,11 @@ Napi::Value startInBackground(ThreadState& state, std::function<Bytes()> work,
 void exportWaits(Exports& exports) {
   exports.add<onFinished>("onFinished");
   exports.add<startWait>("startWait");
-  exports.add<copyPinned>("copyPinned");
   exports.add<startPinnedCopy>("startPinnedCopy");
   exports.add<startStagedCopy>("startStagedCopy");
   exports.add<startEmptyCache>("startEmptyCache");
+  exports.add<refuseUses>("refuseUses");
+  exports.add<startWaitForUses>("startWaitForUses");
   exports.add<startSleep>("startSleep");
   exports.add<startWake>("startWake");
   exports.add<finish>("finish");

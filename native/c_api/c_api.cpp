@@ -59,7 +59,14 @@ Table& the() {
   return table;
 }
 
-BuffersByAddress& buffers() { return the<BuffersByAddress>(); }
+// As PyTorch's tensors are, which texture objects need.
+constexpr Bytes kPointerAlignment = 512;
+
+struct AlignedBuffers : BuffersByAddress {
+  AlignedBuffers() : BuffersByAddress(kPointerAlignment) {}
+};
+
+BuffersByAddress& buffers() { return the<AlignedBuffers>(); }
 GraphPools& graphPools() { return the<GraphPools>(); }
 Captures& captures() { return the<Captures>(); }
 PoolPtr defaultPool(int device) { return PoolRegistry::instance().defaultPool(device); }
@@ -99,16 +106,37 @@ bool giveBackGraphMemory() {
   return true;
 }
 
+// Released graph pools, and memory that was freed without its stream, come back only after a wait for the device.
+// Returns false if there is neither.
+bool giveBackWhatWaits(ManagedPool& shared) {
+  const bool fromGraphs = giveBackGraphMemory();
+  if (shared.counters().pendingBytes == 0) return fromGraphs;
+  captures().whenNone([&] { shared.emptyCache(); });
+  return true;
+}
+
+// Whole multiples keep each other aligned, so a second try is needed only beside JavaScript's buffers.
+Block* allocateAligned(ManagedPool& pool, ManagedPool& shared, Bytes bytes, const std::shared_ptr<Stream>& stream) {
+  const Bytes size = roundUp(std::min(bytes, kLargestSize), kPointerAlignment);
+  Block* block = graphPools().allocate(pool, shared, size, stream);
+  if (block->address % kPointerAlignment != 0) {
+    pool.freeWithoutThrowing(block, FreeCause::Explicit);
+    block = graphPools().allocate(pool, shared, size + kPointerAlignment - kAlignment, stream);
+  }
+  pool.shorten(block, bytes);
+  return block;
+}
+
 // `pool` is the device's default pool, `shared`, or one of its graph pools.
 Address allocateFrom(const PoolPtr& pool, ManagedPool& shared, Bytes bytes, cuda_allocator_stream handle) {
   const std::shared_ptr<Stream> stream = handle ? streamOn(pool->backend, pool->ordinal, handle) : nullptr;
   try {
     return buffers().allocate(pool, bytes, stream, "", [&] {
       try {
-        return graphPools().allocate(*pool, shared, bytes, stream);
+        return allocateAligned(*pool, shared, bytes, stream);
       } catch (const OutOfMemory&) {
-        if (!giveBackGraphMemory()) throw;
-        return graphPools().allocate(*pool, shared, bytes, stream);
+        if (!giveBackWhatWaits(shared)) throw;
+        return allocateAligned(*pool, shared, bytes, stream);
       }
     });
   } catch (const OutOfMemory&) {
@@ -135,20 +163,21 @@ Status alloc(void** pointer, size_t bytes, cuda_allocator_backend backend, int d
   });
 }
 
-void noteStreamsOf(const Buffer& buffer) {
-  captures().note(buffer.pool->streamOf(buffer.block));
+void noteStreamsOf(const Buffer& buffer, FreeCause cause) {
+  if (cause == FreeCause::Explicit) captures().note(buffer.pool->streamOf(buffer.block));
   if (!buffer.block->uses) return;
   for (const Fence& use : buffer.block->uses->fences) captures().note(use.stream);
 }
 
+template <FreeCause cause>
 Status free(void* pointer) {
   return reporting([&] {
     if (!pointer) return;
     const std::optional<Buffer> buffer = buffers().remove(reinterpret_cast<Address>(pointer));
     if (!buffer) unknownPointer();
-    if (captures().any()) noteStreamsOf(*buffer);
-    if (buffer->pool->role == ManagedPool::Role::Private) return graphPools().free(*buffer);
-    buffer->pool->freeWithoutThrowing(buffer->block, FreeCause::Explicit);
+    if (captures().any()) noteStreamsOf(*buffer, cause);
+    if (buffer->pool->role == ManagedPool::Role::Private) return graphPools().free(*buffer, cause);
+    buffer->pool->freeWithoutThrowing(buffer->block, cause);
   });
 }
 
@@ -161,13 +190,12 @@ Status recordStream(void* pointer, int device, cuda_allocator_stream stream) {
   });
 }
 
-template <bool withGraphPools>
 Status stats(int device, cuda_allocator_stats* target, size_t size) {
   return reporting([&] {
     output(target, "stats");
     const PoolPtr pool = defaultPool(device);
     Counters now = pool->counters();
-    if (withGraphPools) graphPools().addCounters(device, now);
+    graphPools().addCounters(device, now);
     const cuda_allocator_stats all{.backend = static_cast<std::uint64_t>(backendOf(*pool)),
                                    .requested_bytes = now.requestedBytes,
                                    .allocated_bytes = now.allocatedBytes,
@@ -273,13 +301,13 @@ Status endCapture(int device, cuda_allocator_stream stream) {
 
 constexpr cuda_allocator_api kApi{.version = CUDA_ALLOCATOR_API_VERSION,
                                   .alloc = alloc,
-                                  .free = free,
+                                  .free = free<FreeCause::Explicit>,
+                                  .free_without_stream = free<FreeCause::Unvouched>,
                                   .record_stream = recordStream,
-                                  .stats = stats<false>,
+                                  .stats = stats,
                                   .empty_cache = emptyCache,
                                   .last_error = []() -> const char* { return lastError; },
                                   .set_limit = setLimit,
-                                  .total_stats = stats<true>,
                                   .reset_peaks = resetPeaks,
                                   .size_of = sizeOf,
                                   .allow_peer = allowPeer,
@@ -289,27 +317,10 @@ constexpr cuda_allocator_api kApi{.version = CUDA_ALLOCATOR_API_VERSION,
                                   .begin_capture = beginCapture,
                                   .end_capture = endCapture};
 
-// PyTorch's interface has no way to return a reason.
-void complainUnlessOk(Status status) {
-  if (status != CUDA_ALLOCATOR_OK) std::fprintf(stderr, "cuda-allocator: %s\n", lastError);
-}
-
 }  // namespace
 }  // namespace cuda_allocator
 
-using cuda_allocator::complainUnlessOk;
-using cuda_allocator::kApi;
-
 const cuda_allocator_api* cuda_allocator_get_api(uint32_t version) {
-  return version <= CUDA_ALLOCATOR_API_VERSION ? &kApi : nullptr;
-}
-
-void* cuda_allocator_torch_alloc(size_t bytes, int device, cuda_allocator_stream stream) {
-  void* pointer = nullptr;
-  complainUnlessOk(kApi.alloc(&pointer, bytes, CUDA_ALLOCATOR_BACKEND_CUDA, device, stream));
-  return pointer;
-}
-
-void cuda_allocator_torch_free(void* pointer, size_t /*bytes*/, int /*device*/, cuda_allocator_stream /*stream*/) {
-  complainUnlessOk(kApi.free(pointer));
+  constexpr uint32_t kFirstWithThisLayout = 3;
+  return version >= kFirstWithThisLayout && version <= CUDA_ALLOCATOR_API_VERSION ? &cuda_allocator::kApi : nullptr;
 }

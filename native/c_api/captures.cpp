@@ -1,22 +1,10 @@
 #include "c_api/captures.h"
 
 namespace cuda_allocator {
-namespace {
-
-bool isCapturing(Stream& stream) {
-  const std::optional<StreamHandle> handle = stream.handle();
-  bool capturing = false;
-  ignoringFatal([&] { capturing = handle && stream.device().capturing(*handle); });
-  return capturing;
-}
-
-}  // namespace
-
 void Captures::begin(const std::shared_ptr<Stream>& stream) {
   if (stream->isDefault()) return;  // CUDA cannot capture it
   const std::lock_guard beginning(beginning_);
   const std::lock_guard lock(mutex_);
-  members_.insert(stream);
   begunBy_[stream] = std::this_thread::get_id();
   stream->announceCapture(true);
   any_ = true;
@@ -26,8 +14,8 @@ void Captures::note(const std::shared_ptr<Stream>& stream) noexcept {
   if (!any() || !stream || !stream->foreign()) return;
   try {
     const std::lock_guard lock(mutex_);
-    if (!members_.contains(stream) && isCapturing(*stream)) members_.insert(stream);
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): its memory waits for the stream's next use
+    if (stream->capturing()) members_.insert(stream);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it counts as capturing until its next use
   }
 }
 
@@ -38,17 +26,14 @@ void Captures::forgetFinished(const Stream* ended) {
   const std::lock_guard lock(mutex_);
   std::erase_if(begunBy_, [&](const auto& capture) {
     const auto& [stream, thread] = capture;
-    const bool over = (stream.get() == ended || thread == std::this_thread::get_id()) && !isCapturing(*stream);
+    const bool over = (stream.get() == ended || thread == std::this_thread::get_id()) && !stream->capturing();
     if (over) stream->announceCapture(false);
+    if (over) stream->catchUp();
     return over;
   });
-  std::erase_if(members_, [&](const std::shared_ptr<Stream>& stream) {
-    if (begunBy_.contains(stream)) return false;
-    if (isCapturing(*stream)) return begunBy_.empty();  // nobody promised to keep an unannounced capture's stream alive
-    ignoringFatal([&] { stream->markOrThrow(); });
-    return true;
-  });
-  any_ = !members_.empty();
+  any_ = !begunBy_.empty();
+  if (any_) return;
+  for (const std::shared_ptr<Stream>& stream : std::exchange(members_, {})) stream->forgetCapture();
 }
 
 }  // namespace cuda_allocator

@@ -15,7 +15,7 @@ class Captures {
   void begin(const std::shared_ptr<Stream>& stream);
   void end(const Stream& stream) { forgetFinished(&stream); }
   bool any() const { return any_; }
-  // A stream cannot be marked while it captures, so what is freed on it waits. If this one captures, end() marks it.
+  // Notes a stream, known to be alive, that may have joined a capture. It may be gone by the time that ends.
   void note(const std::shared_ptr<Stream>& stream) noexcept;
 
   // Runs `work` unless a capture is under way. None begins meanwhile.

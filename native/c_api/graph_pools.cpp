@@ -65,12 +65,12 @@ Block* GraphPools::allocate(ManagedPool& pool, ManagedPool& defaultPool, Bytes b
 }
 
 // A closed pool would unmap the block behind the capturing stream alone, but a graph's results are read on others.
-void GraphPools::free(const Buffer& buffer) {
+void GraphPools::free(const Buffer& buffer, FreeCause cause) {
   const std::lock_guard lock(mutex_);
   const auto found = std::ranges::find(entries_, buffer.pool, [](const auto& each) { return each.second.pool; });
-  if (found == entries_.end() || !found->second.released)
-    return buffer.pool->freeWithoutThrowing(buffer.block, FreeCause::Explicit);
+  if (found == entries_.end() || !found->second.released) return buffer.pool->freeWithoutThrowing(buffer.block, cause);
   found->second.freed.push_back(buffer.block);
+  buffer.pool->setDeferred(*buffer.block, true);
   found->second.toGiveBack = true;
 }
 
@@ -101,16 +101,15 @@ Bytes GraphPools::giveBack() {
 Bytes GraphPools::giveBack(Entry& entry, std::size_t freed) {
   ManagedPool& pool = *entry.pool;
   const Bytes before = pool.counters().reservedBytes;
-  const std::shared_ptr<Device> device = openDevice(pool.backend, pool.ordinal);
-  try {
-    if (before > 0 && Stream::anyCapturing(*device)) return 0;
-    if (before > 0) device->synchronizeAll();
-  } catch (const BackendError& error) {
-    if (!error.fatal()) throw;
-  }
+  bool idle = true;
+  if (before > 0) ignoringFatal([&] { idle = waitForDevices(pool.users()); });
+  if (!idle) return 0;
   std::unique_lock lock(mutex_);
   // As Swept, since their streams may have been destroyed by now.
-  for (std::size_t i = 0; i < freed; i++) pool.freeWithoutThrowing(entry.freed[i], FreeCause::Swept);
+  for (std::size_t i = 0; i < freed; i++) {
+    pool.setDeferred(*entry.freed[i], false);
+    pool.freeWithoutThrowing(entry.freed[i], FreeCause::Swept);
+  }
   entry.freed.erase(entry.freed.begin(), entry.freed.begin() + static_cast<std::ptrdiff_t>(freed));
   lock.unlock();
   pool.close();
@@ -126,13 +125,6 @@ void GraphPools::addCounters(int device, Counters& total) {
     if (entry.pool->ordinal != device) continue;
     Counters part = entry.pool->counters();
     part.limitBytes = part.releasableBytes = 0;
-    for (const Block* block : entry.freed) {
-      part.requestedBytes -= block->requested();
-      part.allocatedBytes -= block->size;
-      part.pendingBytes += block->size;
-      part.liveBuffers--;
-      part.frees++;
-    }
 #define CUDA_ALLOCATOR_ADD(name) total.name += part.name;
     CUDA_ALLOCATOR_COUNTERS(CUDA_ALLOCATOR_ADD)
 #undef CUDA_ALLOCATOR_ADD

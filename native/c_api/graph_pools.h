@@ -20,11 +20,11 @@ class GraphPools {
   // Allocates from a graph pool, or from the default pool itself, within what the others leave of the limit.
   Block* allocate(ManagedPool& pool, ManagedPool& defaultPool, Bytes bytes, const std::shared_ptr<Stream>& stream);
   // For a buffer of a graph pool.
-  void free(const Buffer& buffer);
+  void free(const Buffer& buffer, FreeCause cause);
 
   bool anyToGiveBack();
-  // Waits for the device, as nothing tells us on which streams a graph was replayed, and then gives back the idle
-  // memory of released pools. Returns its size. Calls must not overlap.
+  // Waits for the device and its peers, as nothing tells us on which streams a graph was replayed, and then gives back
+  // the idle memory of released pools. Returns its size. Calls must not overlap.
   Bytes giveBack();
 
   // Adds the counters of the device's graph pools.

@@ -10,6 +10,7 @@ namespace cuda_allocator {
 
 enum class FreeCause : std::uint8_t {
   Explicit,   // the user named this buffer, and so vouches that its streams are alive
+  Unvouched,  // the same, but the stream that it was allocated on may be gone
   Swept,      // with everything else, as at a worker's exit
   Collected,  // found unreachable
   Shrunk,     // the end of a resizable buffer, which was counted as a block of its own for a moment
@@ -26,6 +27,12 @@ struct Accounts {
   Bytes askedOfDriver = 0;  // in calls that have not yet returned
   Bytes releasedBytes = 0;  // over the pool's life
   Bytes absentBytes = 0;    // the part of reservedBytes in displaced handles that the driver has not granted
+  // Blocks that their users have freed, but whose memory something else still has. They are reported as pending.
+  struct {
+    std::uint64_t blocks = 0;
+    Bytes requested = 0;
+    Bytes size = 0;
+  } deferred;
 
   void setLimits(const Settings& settings, const MemoryTraits& traits) {
     const Limit& limit = settings.limit;
@@ -49,6 +56,12 @@ struct Accounts {
     }
     requestedBytes -= block.requested();
     count.allocatedBytes -= block.size;
+  }
+  void setDeferred(const Block& block, bool isDeferred) noexcept {
+    const auto change = [&](std::uint64_t& total, std::uint64_t by) { isDeferred ? total += by : total -= by; };
+    change(deferred.blocks, 1);
+    change(deferred.requested, block.requested());
+    change(deferred.size, block.size);
   }
   void resized(Bytes oldRequest, Bytes oldSize, const Block& block) noexcept {
     peakRequestedBytes = std::max(peakRequestedBytes, requestedBytes += block.requested() - oldRequest);
@@ -101,16 +114,17 @@ struct Accounts {
 
   Counters report(Bytes releasable) const {
     Counters counters = count;
-    counters.requestedBytes = requestedBytes;
+    counters.requestedBytes = requestedBytes - deferred.requested;
     counters.peakRequestedBytes = peakRequestedBytes;
     // These count only memory that is on the device, so all are zero while the pool sleeps.
     counters.reservedBytes = grantedBytes();
-    counters.allocatedBytes = std::min(count.allocatedBytes, counters.reservedBytes);
+    counters.allocatedBytes = std::min(count.allocatedBytes - deferred.size, counters.reservedBytes);
     const Bytes idle = counters.reservedBytes - counters.allocatedBytes;
-    counters.pendingBytes = std::min(count.pendingBytes, idle);
+    counters.pendingBytes = std::min(count.pendingBytes + deferred.size, idle);
     counters.cachedBytes = idle - counters.pendingBytes;
     counters.releasableBytes = std::min(releasable, idle);
-    counters.liveBuffers = liveBlocks();
+    counters.liveBuffers = liveBlocks() - deferred.blocks;
+    counters.frees += deferred.blocks;
     counters.cacheHits = count.allocs - count.cacheMisses;
     return counters;
   }

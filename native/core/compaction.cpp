@@ -269,7 +269,7 @@ Bytes compactHandles(Relocation& relocation, const Owns& owns) {
     Replacement replacement(relocation);
     if (!replacement.claim(*relocation.state.lock(), address, block, owns)) continue;
     // After the claim, as other threads may have freed blocks of this handle with work still queued on them.
-    if (!relocation.waitForDevice()) break;
+    if (!waitForDevices(usersOf(relocation.state))) break;
     gain += replacement.run();
   }
   return gain;

@@ -67,7 +67,7 @@ void reuseIn(PoolState& state, Lane& lane, Pending& entry, PendingList::Entries&
     entry.blocks = block->nextFree;
     const Bytes size = block->size;
     state.accounts.count.pendingBytes -= size;
-    Block* merged = state.layout.makeFree(lane, block);
+    Block* merged = state.layout.makeFree(entry.graphLane && state.retaining ? *entry.graphLane : lane, block);
     if (release) {
       unlessHostMemoryIsShort([&] { evictFromBlock(state, merged, kUnlimited, Fate::Empty); });
     } else if (lane.id == kCleanLane) {
@@ -191,7 +191,8 @@ void removeUnusedLanes(Guarded<PoolState>& guarded, std::size_t count, bool even
     if (state->layout.lanes.namedCount() == 0) return;
     Lane& lane = state->layout.lanes.nextNamed();
     const bool abandoned = lane.stream->closed() || lane.stream.use_count() == 1;
-    if (lane.liveBlocks > 0 || lane.misses > 0 || !(abandoned || (evenIfOpen && !lane.hasFree()))) continue;
+    if (lane.forGraphs || lane.liveBlocks > 0 || lane.misses > 0 || !(abandoned || (evenIfOpen && !lane.hasFree())))
+      continue;
     offerAll(*state, lane);
     removed = state->layout.lanes.remove(lane.id);
   }

@@ -9,12 +9,13 @@
 
 namespace cuda_allocator {
 
-// What a request for a resizable block, or for one in a custom segment, adds to an ordinary one.
+// What an unusual request adds to an ordinary one.
 struct Extras {
   Bytes maxBytes = 0;        // for a new resizable block
   Block* extends = nullptr;  // or the live block that the requested bytes are to be added to
   Bytes newLength = 0;       // of that block
   CustomSegment* custom = nullptr;
+  bool forGraph = false;  // its stream is capturing
 };
 
 struct Request {

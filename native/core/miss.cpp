@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "core/eviction.h"
+#include "core/other_streams.h"
 #include "core/policy/miss_order.h"
 #include "core/resizing.h"
 #include "core/support/errors.h"
@@ -27,7 +28,8 @@ Request Miss::begin(PoolState& state, Bytes bytes, const std::shared_ptr<Stream>
   if (extras.custom && state.retaining)
     throw WrongState("A retaining allocator has no shareable buffers, as those go back to the driver once freed");
   if (bytes > minusOrZero(count.limitBytes, count.allocatedBytes)) throw OutOfMemory();
-  Lane& lane = extras.extends ? state.layout.lanes[extras.extends->lane] : state.layout.lanes.findOrAdd(stream);
+  Lanes& lanes = state.layout.lanes;
+  Lane& lane = extras.extends ? lanes[extras.extends->lane] : lanes.findOrAdd(stream, extras.forGraph);
   lane.misses++;
   state.misses++;
   const SizeClass sizeClass = extras.custom ? SizeClass::Recycled : policy::classify(bytes, state.thresholds);
@@ -129,7 +131,7 @@ bool Miss::worthStartingOver() {
 
 Block* Miss::takeAvailable(unsigned probes) {
   const auto state = state_.lock();
-  state->layout.moveCleanTo(request_.lane);
+  state->layout.moveFree(state->layout.lanes[kCleanLane], request_.lane);
   if (request_.sizeClass == SizeClass::Resizable) return nullptr;  // no block but the right one will do
   return state->takeCached(request_.lane, request_.sizeClass, request_.bytes, probes);
 }
@@ -153,8 +155,33 @@ Block* Miss::useFinished() {
   releaser_.run(Fate::Undo, request_.size());
   // Giving back as much as it may take keeps the pool from growing past memory that is only waiting to go.
   releaser_.run(Fate::Release, request_.size());
+  if (Block* block = request_.extras.forGraph ? useMemoryOfGraphs() : nullptr) return block;
   if (stream) adoptBehind({}, 0);
   return takeAvailable(FreeIndex::kQuickProbes);
+}
+
+// What a capture takes is lost to ordinary buffers, so it first uses what earlier captures have had, on any stream,
+// and then only the piece that it needs of its own stream's ordinary cache.
+Block* Miss::useMemoryOfGraphs() {
+  Lane& lane = request_.lane;
+  std::vector<std::pair<Lane*, Fence>> others;
+  {
+    const auto state = state_.lock();
+    for (const auto& [stream, other] : state->layout.lanes.forGraphs()) {
+      if (other != &lane && other->hasFree()) others.emplace_back(other, fencesOf(*other).front());
+    }
+  }
+  std::erase_if(others, [](const auto& other) { return !other.second.stream->reached(other.second.ticket); });
+  const auto state = state_.lock();
+  if (state->refusing) return nullptr;
+  for (const auto& [other, fence] : others) state->layout.moveFree(*other, lane);
+  if (request_.sizeClass == SizeClass::Resizable) return nullptr;
+  if (Block* block = state->takeCached(lane, request_.sizeClass, request_.bytes, FreeIndex::kEveryBlock)) return block;
+  Lane* ordinary = state->layout.lanes.find(lane.stream.get());
+  Block* block =
+      ordinary ? state->takeCached(*ordinary, request_.sizeClass, request_.bytes, FreeIndex::kQuickProbes) : nullptr;
+  if (block) moveToGraphLane(*state, *block);
+  return block;
 }
 
 // Takes the pending blocks that wait only for this lane's own stream, and those of the first `entries` that wait for
@@ -172,7 +199,7 @@ bool Miss::adoptBehind(const std::vector<Fence>& fences, std::size_t entries) {
     PendingList::Entries& waiting = state->pending.waitingForReuse();
     for (auto next = waiting.begin(); next != waiting.end() && entries > 0; entries--) {
       Pending& entry = *next++;
-      if (std::ranges::all_of(entry.fences, covered)) reuseIn(*state, lane, entry, adopted);
+      if (!entry.graphLane && std::ranges::all_of(entry.fences, covered)) reuseIn(*state, lane, entry, adopted);
     }
     while (Pending* entry = state->pending.adoptableBy(lane.stream.get())) reuseIn(*state, lane, *entry, adopted);
     if (adopted.empty()) return false;

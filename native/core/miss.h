@@ -29,6 +29,7 @@ class Miss {
   // Each of these is a step. One that returns fences is run again afterwards, with `waited_` set.
   Outcome runStep();
   Block* useFinished();
+  Block* useMemoryOfGraphs();
   Block* useIdleStreams();
   Block* useBusyStreams();
   Block* grow();

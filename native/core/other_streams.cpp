@@ -9,7 +9,30 @@ const std::shared_ptr<Stream>& streamOrderedOn(const PoolState& state, const Blo
   return block.uses && block.uses->orderedOn ? block.uses->orderedOn : state.layout.lanes[block.lane].stream;
 }
 
+// Whether a stream is known to be alive during a free.
+bool mayTouch(const Stream& stream, bool allocatedOn, FreeCause cause) {
+  return !stream.foreign() || cause == FreeCause::Explicit || cause == FreeCause::Shrunk ||
+         (cause == FreeCause::Unvouched && !allocatedOn);
+}
+
 }  // namespace
+
+bool usedByCapture(Guarded<PoolState>& guarded, const Block& block, FreeCause cause) {
+  const std::shared_ptr<Stream> own = guarded.lock()->layout.lanes[block.lane].stream;
+  const auto captures = [&](Stream& stream) {
+    return mayTouch(stream, &stream == own.get(), cause) ? stream.capturing() : stream.lastSeenCapturing();
+  };
+  const auto useCaptures = [&](const Fence& use) { return captures(*use.stream); };
+  return captures(*own) || (block.uses && std::ranges::any_of(block.uses->fences, useCaptures));
+}
+
+void moveToGraphLane(PoolState& state, Block& block) {
+  Lane& from = state.layout.lanes[block.lane];
+  Lane& to = state.layout.lanes.findOrAdd(from.stream, true);
+  from.liveBlocks--;
+  to.liveBlocks++;
+  block.lane = to.id;
+}
 
 void addUse(PoolState& state, Block& block, const std::shared_ptr<Stream>& stream, Ticket ticket) {
   const Lane& lane = state.layout.lanes[block.lane];
@@ -45,9 +68,11 @@ void freeBehindFences(Guarded<PoolState>& guarded, Block* block, FreeCause cause
   std::vector<Fence> toMark;
   std::vector<Fence> fences;
   std::unique_ptr<OtherUses> uses;
+  const Stream* allocatedOn = nullptr;
   {
     const auto state = guarded.lock();
     Lane& lane = state->layout.lanes[block->lane];
+    allocatedOn = lane.stream.get();
     const auto addFence = [&](const std::shared_ptr<Stream>& stream, Ticket ticket) {
       if (ticket == 0) fences.push_back(toMark.emplace_back(Fence{stream, stream->ticket()}));
       if (ticket != 0 && !stream->knownReached(ticket)) fences.push_back({stream, ticket});
@@ -82,6 +107,7 @@ void freeBehindFences(Guarded<PoolState>& guarded, Block* block, FreeCause cause
       if (uses) (*entry)->custom = uses->custom;
       makePending(*state, *entry, Pending::Fate::Release, block);
     } else if (waits) {
+      if (lane.forGraphs) (*entry)->graphLane = &lane;
       makePending(*state, *entry, Pending::Fate::Reuse, block);
     } else {
       if (foreign) lane.lastFree = toMark.back().ticket;
@@ -91,7 +117,7 @@ void freeBehindFences(Guarded<PoolState>& guarded, Block* block, FreeCause cause
   }
   if (uses && uses->custom) uses->custom->blockFreed();
   for (const Fence& fence : toMark) {
-    if (cause == FreeCause::Explicit || cause == FreeCause::Shrunk || !fence.stream->foreign()) fence.stream->mark();
+    if (mayTouch(*fence.stream, fence.stream.get() == allocatedOn, cause)) fence.stream->mark();
   }
 }
 

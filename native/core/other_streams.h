@@ -31,6 +31,10 @@ inline bool reusableAtOnce(const Block& block, const Lane& lane) {
 void addUse(PoolState& state, Block& block, const std::shared_ptr<Stream>& stream, Ticket ticket);
 // The stream that a live block's operations go on: its own or, once that is closed, the default one behind it.
 std::shared_ptr<Stream> currentStreamOf(Guarded<PoolState>& guarded, Block& block);
+// Whether any stream of a live block is capturing a graph. A foreign one is asked only if `cause` vouches for it.
+bool usedByCapture(Guarded<PoolState>& guarded, const Block& block, FreeCause cause);
+// From now on the memory of this live block serves only captures.
+void moveToGraphLane(PoolState& state, Block& block);
 // Throws only std::bad_alloc, and then leaves the block live.
 void freeBehindFences(Guarded<PoolState>& guarded, Block* block, FreeCause cause);
 

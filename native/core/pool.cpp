@@ -29,15 +29,37 @@ Pool::Pool(PoolOwner& owner, std::shared_ptr<Memory> memory, std::shared_ptr<Str
 
 Block* Pool::allocate(Bytes bytes, const std::shared_ptr<Stream>& stream) {
   const bool named = stream && !stream->isDefault();
-  Block* hit = tryAllocate(bytes, named ? stream.get() : nullptr);
+  if (bytes > 0 && isForGraph(stream)) return serveMiss(bytes, stream, {.forGraph = true});
+  Block* hit = takeCached(bytes, named ? stream.get() : nullptr);
   return hit ? hit : serveMiss(bytes, named ? stream : nullptr);
+}
+
+bool Pool::isForGraph(const std::shared_ptr<Stream>& stream) {
+  if (!stream || !stream->capturing()) return false;
+  if (!state_.lock()->retaining) throw notRetainingError();
+  return true;
+}
+
+void Pool::shorten(Block* block, Bytes length) { setLength(*state_.lock(), *block, length); }
+
+bool Pool::retireAddressOf(const Block& block) {
+  const auto state = state_.lock();
+  if (!state->closed || state->retaining || !state->ranges.contains(block.address)) return false;
+  return state->retiresRanges = true;
+}
+
+bool Pool::hasLiveBlocksOn(const Stream& stream) {
+  const auto state = state_.lock();
+  const auto anyIn = [](const Lane* lane) { return lane && lane->liveBlocks > 0; };
+  return anyIn(state->layout.lanes.find(&stream)) || anyIn(state->layout.lanes.findForGraphs(&stream));
 }
 
 Block* Pool::allocateCustom(Bytes bytes, const std::shared_ptr<Stream>& stream,
                             const std::shared_ptr<CustomSegment>& segment) {
   auto uses = std::make_unique<OtherUses>(OtherUses{.custom = segment});
   const bool named = stream && !stream->isDefault();
-  Block* block = serveMiss(std::max<Bytes>(bytes, 1), named ? stream : nullptr, {.custom = segment.get()});
+  Block* block = serveMiss(std::max<Bytes>(bytes, 1), named ? stream : nullptr,
+                           {.custom = segment.get(), .forGraph = isForGraph(stream)});
   const auto state = state_.lock();
   block->uses = uses.release();
   setLength(*state, *block, bytes);
@@ -77,6 +99,10 @@ void Pool::startRelease(const Stream* evictedOn) noexcept {
 }
 
 void Pool::freeSlowly(Block* block, FreeCause cause) {
+  const bool retaining = state_.lock()->retaining;
+  if (retaining && usedByCapture(state_, *block, cause)) {
+    if (const auto state = state_.lock(); state->retaining) moveToGraphLane(*state, *block);
+  }
   freeBehindFences(state_, block, cause);
   wakeIfNeeded();
 }
@@ -264,20 +290,10 @@ void Pool::keepHeadroom() {
 }
 
 void Pool::waitForReplays() {
-  std::shared_ptr<Memory> memory;
-  Devices users;
-  {
-    const auto state = state_.lock();
-    if (!state->retaining || state->accounts.count.reservedBytes == 0) return;
-    users.push_back(state->layout.lanes[kDefaultLane].stream->device().shared_from_this());
-    memory = state->memory;
-  }
-  for (const auto& peer : memory->peers()) users.push_back(peer);
-  for (const auto& user : users) {
-    try {
-      if (!Stream::anyCapturing(*user, Stream::Clock::duration::zero())) user->synchronizeAll();
-    } catch (const BackendError&) {  // NOLINT(bugprone-empty-catch): close() still waits for the streams that it knows
-    }
+  if (const auto state = state_.lock(); !state->retaining || state->accounts.count.reservedBytes == 0) return;
+  try {
+    waitForDevices(users(), Stream::Clock::duration::zero());
+  } catch (const BackendError&) {  // NOLINT(bugprone-empty-catch): close() still waits for the streams that it knows
   }
 }
 
@@ -287,7 +303,7 @@ void Pool::close() {
   if (stream && state_.lock()->retaining) replays = fencesOnOwnStreams(stream->device());
   {
     const auto state = state_.lock();
-    if (state->accounts.count.reservedBytes == 0) state->retaining = false;
+    if (state->accounts.count.reservedBytes == 0) state->endRetention();
     if (state->retaining && !state->closed) endRetentionBehind(*state, replays);
     state->closed = true;
     state->applySettings();

@@ -20,12 +20,10 @@ class Pool final : private Maintenance::Chores {
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
 
-  // A hit, or null. It calls no driver. A null stream is the default stream.
-  CUDA_ALLOCATOR_INLINE Block* tryAllocate(Bytes bytes, const Stream* stream) {
-    const auto state = state_.lock();
-    Lane* lane = state->layout.lanes.find(stream);
-    if (!lane) return nullptr;
-    return state->takeCached(*lane, policy::classify(bytes, state->thresholds), bytes, FreeIndex::kQuickProbes);
+  // A hit, or null. A null stream is the default stream. Its one driver call is to ask whether a stream that other
+  // code can reach is capturing.
+  CUDA_ALLOCATOR_INLINE Block* tryAllocate(Bytes bytes, Stream* stream) {
+    return stream && stream->capturing() ? nullptr : takeCached(bytes, stream);
   }
   // Throws OutOfMemory, PoolClosed, WrongState or BackendError, and then has lost nothing but cache.
   Block* allocate(Bytes bytes, const std::shared_ptr<Stream>& stream);
@@ -46,7 +44,7 @@ class Pool final : private Maintenance::Chores {
     {
       const auto state = state_.lock();
       Lane& lane = state->layout.lanes[block->lane];
-      if (reusableAtOnce(*block, lane)) [[likely]] {
+      if (reusableAtOnce(*block, lane) && !state->retaining) [[likely]] {
         const Bytes size = block->size;
         state->endLife(lane, *block, cause);
         Block* merged = state->layout.makeFree(lane, block);
@@ -60,6 +58,15 @@ class Pool final : private Maintenance::Chores {
     freed ? startRelease(evictedOn) : freeSlowly(block, cause);
   }
 
+  // Reports a live block as freed and pending, while something else still has its memory. Undo it before free().
+  void setDeferred(const Block& block, bool deferred) { state_.lock()->accounts.setDeferred(block, deferred); }
+  // Lowers what a live block is said to hold.
+  void shorten(Block* block, Bytes length);
+  // Whether a block may be freed although its address may still be in use: the pool is closed, and from now on keeps
+  // its ranges reserved, so that the address never comes to mean other data.
+  bool retireAddressOf(const Block& block);
+
+  bool hasLiveBlocksOn(const Stream& stream);
   // Declares work on another stream that touches a live block.
   void addUse(Block* block, const std::shared_ptr<Stream>& stream, Ticket ticket = 0);
   std::shared_ptr<Stream> streamOf(Block* block) { return currentStreamOf(state_, *block); }
@@ -92,6 +99,11 @@ class Pool final : private Maintenance::Chores {
   // What compact() would give back beyond the cache.
   Bytes compactableBytes(const Owns& owns);
 
+  // Counts a block that may be in use at any time, with no Use to say so. There is no sleep while there are any.
+  void countUnwatched(int change) noexcept { state_.lock()->unwatched += change; }
+  // Refuses new Uses until beginSleep(). Returns whether there are any to wait for.
+  bool refuseUses();
+  void waitForUses();
   // The owner makes these calls one at a time. beginSleep() is quick, and returns false if the pool is asleep already.
   // Otherwise finishSleep() follows, which waits and copies, or else cancelSleep(). A sleep that throws has not
   // happened.
@@ -115,8 +127,25 @@ class Pool final : private Maintenance::Chores {
     Pool& pool_;
   };
 
+  // Held throughout work that allocates as it goes, so that a sleep can let it finish. Throws WrongState.
+  class Use {
+   public:
+    explicit Use(Pool& pool);
+    ~Use();
+    Use(const Use&) = delete;
+    Use& operator=(const Use&) = delete;
+
+   private:
+    Pool& pool_;
+  };
+
+  // Puts back what a failed compact() left on the host. Throws WrongState if it cannot, or if the pool is asleep.
+  void ensureAwake();
+
   // A closed pool allocates nothing and caches nothing. When its last block is gone it lets go of its device.
   void close();
+  // The devices whose work may touch the pool's memory: its own and its peers. None once it has let go of them.
+  Devices users() { return usersOf(state_); }
   // A retaining pool's graphs may be replaying on streams that close() cannot know of. This waits for the device and
   // its peers, unless a capture is certain to be running.
   void waitForReplays();
@@ -127,6 +156,14 @@ class Pool final : private Maintenance::Chores {
   std::vector<BlockView> blocks() { return listBlocks(state_); }
 
  private:
+  CUDA_ALLOCATOR_INLINE Block* takeCached(Bytes bytes, const Stream* stream) {
+    const auto state = state_.lock();
+    Lane* lane = state->layout.lanes.find(stream);
+    if (!lane) return nullptr;
+    return state->takeCached(*lane, policy::classify(bytes, state->thresholds), bytes, FreeIndex::kQuickProbes);
+  }
+  // Whether the stream is capturing. Throws if it is, and the pool does not retain.
+  bool isForGraph(const std::shared_ptr<Stream>& stream);
   Block* serveMiss(Bytes bytes, const std::shared_ptr<Stream>& named, const Extras& extras = {});
   void applySettings(const Settings& settings);
   // Returns whether there is now work for the background.
@@ -143,7 +180,6 @@ class Pool final : private Maintenance::Chores {
   void relocate(Work work);
   template <class Work>
   void relocate(const std::unique_lock<std::mutex>& relocating, Work work);
-  void ensureAwake();
   bool mayCompact();
 
   Guarded<PoolState> state_;

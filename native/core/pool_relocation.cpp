@@ -61,6 +61,28 @@ Pool::Access::Access(Pool& pool) : pool_(pool) {
   }
 }
 
+Pool::Use::Use(Pool& pool) : pool_(pool) {
+  const Access awake(pool);
+  const auto state = pool.state_.lock();
+  if (state->drowsy || state->presence == Presence::Asleep) throw asleepError();
+  state->uses++;
+}
+
+Pool::Use::~Use() {
+  const auto state = pool_.state_.lock();
+  if (--state->uses == 0) state.notify();
+}
+
+bool Pool::refuseUses() {
+  const auto state = state_.lock();
+  state->drowsy = true;
+  return state->uses > 0;
+}
+
+void Pool::waitForUses() {
+  state_.waitUntil([](const PoolState& state) { return state.uses == 0; });
+}
+
 bool Pool::mayCompact() {
   if (state_.lock()->retaining) return false;
   const std::shared_ptr<Stream> stream = state_.lock()->layout.lanes[kDefaultLane].stream;
@@ -90,8 +112,14 @@ Bytes Pool::compactableBytes(const Owns& owns) {
 
 bool Pool::beginSleep() {
   const auto state = state_.lock();
+  state->drowsy = false;
   if (state->presence == Presence::Asleep) return false;
   checkCanSleep(*state);
+  if (state->unwatched > 0) {
+    throw WrongState(
+        "A session in a thread that never called attach() has memory in this allocator, and may be running. Give the "
+        "options to attach(ort, options) in that thread before it creates the session.");
+  }
   state->setPresence(Presence::Asleep);
   return true;
 }

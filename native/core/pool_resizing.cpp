@@ -14,7 +14,8 @@ Block* Pool::allocateResizable(Bytes bytes, Bytes maxBytes, const std::shared_pt
   const bool named = stream && !stream->isDefault();
   Block* block = nullptr;
   try {
-    block = serveMiss(std::max<Bytes>(bytes, 1), named ? stream : nullptr, {.maxBytes = maxBytes});
+    block = serveMiss(std::max<Bytes>(bytes, 1), named ? stream : nullptr,
+                      {.maxBytes = maxBytes, .forGraph = isForGraph(stream)});
   } catch (const NoAddresses&) {
     if (maxBytes > counters().limitBytes) throw;
     block = allocate(maxBytes, stream);  // all at once, as on segments
@@ -34,6 +35,8 @@ void Pool::resize(Block* block, Bytes length) {
   if (!block->uses || block->uses->maxBytes == 0) throw std::out_of_range("Expected a buffer with a maxByteLength");
   const Access awake(*this);
   const Bytes size = sizeForLength(length);
+  const std::shared_ptr<Stream> stream = state_.lock()->layout.lanes[block->lane].stream;
+  if (isForGraph(stream)) moveToGraphLane(*state_.lock(), *block);
   // Without virtual memory the block has had its greatest size from the start.
   if (block->sizeClass != SizeClass::Resizable || size == block->size) return setLength(*state_.lock(), *block, length);
   if (size < block->size) {

@@ -71,6 +71,12 @@ struct PoolState {
     thresholds.recycle = kUnlimited;
   }
 
+  void endRetention() noexcept {
+    retaining = false;
+    layout.lanes.endGraphLanes();
+    applySettings();
+  }
+
   void setPresence(Presence next) noexcept {
     presence = next;
     applySettings();
@@ -80,6 +86,8 @@ struct PoolState {
   bool closed = false;
   // Graphs have this pool's addresses, so no backing moves or leaves. It ends after close(), behind their replays.
   bool retaining = false;
+  bool retiresRanges = false;  // a pointer into one may still be in use
+  bool drowsy = false;         // a sleep is waiting for `uses` to end, and no more begin
   Presence presence = Presence::Awake;
   policy::Thresholds thresholds;
   Accounts accounts;
@@ -90,6 +98,8 @@ struct PoolState {
   policy::History history;
   unsigned misses = 0;                  // in progress
   unsigned accesses = 0;                // copies and fills that are being queued or waited for
+  unsigned uses = 0;                    // loads and runs of models, which allocate as they go
+  std::int64_t unwatched = 0;           // blocks of sessions whose loads and runs are not among the `uses`
   const Handle* handleInUse = nullptr;  // by a relocation, so not to be evicted
   bool restarting = false;  // the cache was emptied between two runs of a job, and the next miss is to finish that
 
@@ -103,5 +113,13 @@ struct PoolState {
   // A closed pool lets go of it once there is no block and no miss, so either of those keeps a plain pointer valid.
   std::shared_ptr<Memory> memory;
 };
+
+inline Devices usersOf(Guarded<PoolState>& guarded) {
+  const auto state = guarded.lock();
+  if (!state->memory) return {};
+  Devices users = state->memory->peers();
+  users.push_back(state->layout.lanes[kDefaultLane].stream->device().shared_from_this());
+  return users;
+}
 
 }  // namespace cuda_allocator

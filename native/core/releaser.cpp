@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "core/eviction.h"
+#include "core/memory/retired_ranges.h"
 #include "core/memory/sources.h"
 
 namespace cuda_allocator {
@@ -52,7 +53,12 @@ bool Releaser::callDriver(Pending& entry, Memory& memory) {
   const Block& block = *entry.blocks;
   if (!entry.granted) return false;
   if (entry.isRange) {
-    VirtualSource(memory).unreserve(block.address, block.size);
+    const std::shared_ptr<Memory> keeper = [&] {
+      const auto state = state_.lock();
+      return state->retiresRanges ? state->memory : nullptr;
+    }();
+    keeper ? retireRange(keeper, {block.address, block.size})
+           : VirtualSource(memory).unreserve(block.address, block.size);
     return false;
   }
   if (!entry.handle) {
@@ -82,8 +88,7 @@ std::optional<Bytes> Releaser::runOne(Fate fate) {
     entry = &state->pending.ready(fate).front();
     if (entry->endsRetention) {
       state->pending.end(*entry, finished);
-      state->retaining = false;
-      state->applySettings();
+      state->endRetention();
       startEmptying(*state);
       return 0;
     }

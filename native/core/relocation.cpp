@@ -25,14 +25,6 @@ Relocation::Relocation(Guarded<PoolState>& state, Releaser& releaser, PoolOwner&
   memory_ = state.lock()->memory.get();
 }
 
-bool Relocation::waitForDevice() {
-  Devices users = memory_->peers();
-  users.push_back(device);
-  if (std::ranges::any_of(users, [](const auto& user) { return Stream::anyCapturing(*user); })) return false;
-  for (const auto& user : users) user->synchronizeAll();
-  return true;
-}
-
 std::unique_ptr<Displacement> Relocation::save(std::vector<Extent> live) {
   auto saved = std::make_unique<Displacement>();
   saved->bytes.reset(new std::uint8_t[totalSize(live)]);  // not zeroed, as all of it is about to be written

@@ -17,8 +17,6 @@ class Relocation {
   Relocation(const Relocation&) = delete;
   Relocation& operator=(const Relocation&) = delete;
 
-  // Returns false, without waiting, if that is known to ruin a graph capture.
-  bool waitForDevice();
   // Copies these bytes, which no work may be using, to the host.
   std::unique_ptr<Displacement> save(std::vector<Extent> live);
   // Unmaps and releases every displaced handle.

@@ -52,7 +52,7 @@ void waitUntilUnused(Relocation& relocation) {
   const auto inUse = [](const PoolState& state) { return state.misses > 1 || state.accesses > 0; };
   while (inUse(*relocation.state.lock())) std::this_thread::sleep_for(std::chrono::microseconds(100));
   checkCanSleep(*relocation.state.lock());
-  if (relocation.device->hasContext() && !relocation.waitForDevice()) throw captureError();
+  if (relocation.device->hasContext() && !waitForDevices(usersOf(relocation.state))) throw captureError();
 }
 
 void moveToHost(Relocation& relocation) {

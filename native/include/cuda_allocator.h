@@ -15,7 +15,7 @@
 extern "C" {
 #endif
 
-#define CUDA_ALLOCATOR_API_VERSION 2
+#define CUDA_ALLOCATOR_API_VERSION 3
 
 /* The same type as CUstream and cudaStream_t. NULL and CU_STREAM_LEGACY are the device's default stream. */
 typedef struct CUstream_st* cuda_allocator_stream;
@@ -59,27 +59,27 @@ typedef struct cuda_allocator_stats {
 typedef struct cuda_allocator_api {
   uint32_t version;
 
-  /* Memory for work on `stream`, aligned to 256 bytes; NULL for no bytes, and on failure. It is refused unless the
-   * device's pool has this backend. The stream must stay alive until the memory is freed. */
+  /* Memory for work on `stream`, aligned to 512 bytes; NULL for no bytes, and on failure. It is refused unless the
+   * device's pool has this backend, and while the stream captures a graph. */
   cuda_allocator_status (*alloc)(void** pointer, size_t bytes, cuda_allocator_backend backend, int device,
                                  cuda_allocator_stream stream);
-  /* Never waits: work that is already queued may go on using the memory. NULL is ignored. */
+  /* Never waits: work that is already queued may go on using the memory. NULL is ignored. The stream that the memory
+   * was allocated on must still be alive. */
   cuda_allocator_status (*free)(void* pointer);
-  /* Declares that another stream, of `device`, uses the memory. It too must stay alive until the memory is freed. */
+  /* The same, where that stream may be gone. The memory then serves only that stream, until its next cache miss or
+   * until a shortage or empty_cache has waited for the device. */
+  cuda_allocator_status (*free_without_stream)(void* pointer);
+  /* Declares that another stream, of `device`, uses the memory. It must stay alive until the memory is freed. */
   cuda_allocator_status (*record_stream)(void* pointer, int device, cuda_allocator_stream stream);
-  /* Pass sizeof *stats. */
+  /* The device's default pool and graph pools together, where a peak is the sum of theirs. Pass sizeof *stats. */
   cuda_allocator_status (*stats)(int device, cuda_allocator_stats* stats, size_t size);
   /* Gives back the idle memory of every default pool, waiting for work that still uses it. `bytes` may be NULL. */
   cuda_allocator_status (*empty_cache)(uint64_t* bytes);
   /* Why this thread's latest failure happened. Good until its next one. */
   const char* (*last_error)(void);
 
-  /* Since version 2. */
-
   /* As configure({ limit }) for one device. UINT64_MAX is no limit. */
   cuda_allocator_status (*set_limit)(int device, uint64_t bytes);
-  /* As stats, with the device's graph pools added. A peak is the sum of the pools' peaks. */
-  cuda_allocator_status (*total_stats)(int device, cuda_allocator_stats* stats, size_t size);
   /* Of the device's default pool and graph pools. */
   cuda_allocator_status (*reset_peaks)(int device);
   /* The size that was asked for. */
@@ -93,29 +93,23 @@ typedef struct cuda_allocator_api {
   cuda_allocator_status (*create_graph_pool)(uint64_t* pool, int device);
   /* As alloc. free and record_stream take the pointer. */
   cuda_allocator_status (*graph_alloc)(void** pointer, size_t bytes, uint64_t pool, cuda_allocator_stream stream);
-  /* Call it once no graph of the pool will be launched again. It waits for the device and gives back the idle memory.
-   * Live memory stays valid. What is freed later, or cannot go now because of a capture or an error, goes back at the
-   * next empty_cache, shortage, begin_capture, end_capture or release. */
+  /* Call it once no graph of the pool will be launched again. It waits for the device and its peers, and gives back
+   * the idle memory. Live memory stays valid. What is freed later, or cannot go now because of a capture or an error,
+   * goes back at the next empty_cache, shortage, begin_capture, end_capture or release. */
   cuda_allocator_status (*release_graph_pool)(uint64_t pool);
-  /* Call these just before a capture begins on `stream` and just after it ends, and keep its streams alive meanwhile.
+  /* Call these just before a capture begins on `stream` and just after it ends, and keep that stream alive meanwhile.
    * In between, no function here waits for the device, and empty_cache does nothing. */
   cuda_allocator_status (*begin_capture)(int device, cuda_allocator_stream stream);
   cuda_allocator_status (*end_capture)(int device, cuda_allocator_stream stream);
 } cuda_allocator_api;
 
-/* The binary exports these three, for dlsym or GetProcAddress. */
-
-/* Pass CUDA_ALLOCATOR_API_VERSION. NULL if the installed package is older than that. The table is never freed. */
+/* The binary exports this, for dlsym or GetProcAddress. Pass CUDA_ALLOCATOR_API_VERSION. It gives NULL if the installed
+ * package lacks that version of the table. The table is never freed. */
 CUDA_ALLOCATOR_EXPORT const cuda_allocator_api* cuda_allocator_get_api(uint32_t version);
-
-/* PyTorch's pluggable allocator: only ever GPU memory. A failure is NULL, with the reason on stderr. */
-CUDA_ALLOCATOR_EXPORT void* cuda_allocator_torch_alloc(size_t bytes, int device, cuda_allocator_stream stream);
-CUDA_ALLOCATOR_EXPORT void cuda_allocator_torch_free(void* pointer, size_t bytes, int device,
-                                                     cuda_allocator_stream stream);
 
 /* NAPI_AUTO_LENGTH shows that Node-API is declared. NAPI_VERSION does not: builds set it for all their files. */
 #if defined(NAPI_AUTO_LENGTH) && defined(NAPI_VERSION) && NAPI_VERSION >= 8
-#define CUDA_ALLOCATOR_TYPE_TAG {0x8c1f5a2e7b3d4096u, 0xa47e91d0c65b23f8u}
+#define CUDA_ALLOCATOR_TYPE_TAG {0x8c1f5a2e7b3d4096u, 0x3b9d6e04f7a15c82u}
 
 /* The table behind require('cuda-allocator/addon').api(). NULL for any other value, or if the package is too old. */
 static inline const cuda_allocator_api* cuda_allocator_api_from_value(napi_env env, napi_value value) {

@@ -32,11 +32,12 @@ inline void warnUnlessOk(cuda_allocator_status status) {
   TORCH_WARN(kName, ": ", api->last_error());
 }
 
-inline void deleter(void* pointer) { warnUnlessOk(api->free(pointer)); }
+// A tensor may outlive the stream that it was made on.
+inline void deleter(void* pointer) { warnUnlessOk(api->free_without_stream(pointer)); }
 
 inline cuda_allocator_stats statsOf(c10::DeviceIndex device) {
   cuda_allocator_stats stats{};
-  check(api->total_stats(device, &stats, sizeof stats));
+  check(api->stats(device, &stats, sizeof stats));
   return stats;
 }
 
@@ -195,7 +196,7 @@ class Allocator final : public pluggable::CUDAPluggableAllocator {
 // Call it before libtorch first uses CUDA. Later calls do nothing. It throws c10::Error, and changes nothing, if it is
 // too late or `api` will not do. The library that calls it must never be unloaded.
 inline void install(const cuda_allocator_api* api) {
-  TORCH_CHECK(api && api->version >= 2, "Expected the table of cuda-allocator's C API, version 2 or later");
+  TORCH_CHECK(api && api->version >= 3, "Expected the table of cuda-allocator's C API, version 3 or later");
   static std::mutex mutex;
   const std::lock_guard<std::mutex> lock(mutex);
   auto* current = c10::cuda::CUDACachingAllocator::get();

@@ -4,8 +4,6 @@
 #include <map>
 
 #include "backend/platform.h"
-#include "onnxruntime/refusals.h"
-#include "onnxruntime/runtime_error.h"
 #include "runtime/errors.h"
 
 namespace cuda_allocator::ort {
@@ -29,8 +27,8 @@ void check(const Api& api, Status* status) {
 // What sessions call. Nothing says when the last of them has ended, so it is never destroyed.
 class Attachment : public Allocator {
  public:
-  Attachment(const Api& api, const std::string& library, const PoolPtr& pool)
-      : Allocator{kApiVersion, allocate, free, describe}, memory(pool), api_(api), runtimeError_(library) {
+  Attachment(const Api& api, const PoolPtr& pool)
+      : Allocator{kApiVersion, allocate, free, describe}, memory(pool), api_(api) {
     if (pool->backend.kind == BackendKind::Cuda) AllocOnStream = allocateOnStream;
     // A session picks its allocators by the device that these names stand for, so the kinds of memory never mix.
     const char* name = pool->backend.kind == BackendKind::Cuda ? "Cuda" : "Cpu";
@@ -60,7 +58,6 @@ class Attachment : public Allocator {
     if (bytes == 0) return nullptr;
     const auto handle = reinterpret_cast<StreamHandle>(stream ? attachment.api_.SyncStream_GetHandle(stream) : nullptr);
     if (const Address address = attachment.memory.allocate(bytes, handle)) return toPointer(address);
-    if (const char* reason = lastRefusalOfState()) attachment.runtimeError_.throwIfPossible(reason);
     return attachment.builtIn_->Alloc(attachment.builtIn_, kImpossible);
   }
   static void* allocate(Allocator* self, std::size_t bytes) { return allocateOnStream(self, bytes, nullptr); }
@@ -72,7 +69,6 @@ class Attachment : public Allocator {
   }
 
   const Api api_;
-  const RuntimeError runtimeError_;
   Allocator* builtIn_ = nullptr;
   MemoryInfo* info_ = nullptr;
 };
@@ -89,14 +85,25 @@ Attachments& attachments() {
 
 }  // namespace
 
-void attach(const std::string& library, const PoolPtr& pool) {
+void attach(const std::string& library, const PoolPtr& pool, bool oneThread) {
   Attachments& all = attachments();
   const Api api = openApi(library);
   const std::lock_guard lock(all.mutex);
   std::unique_ptr<Attachment>& attachment = all.byDevice[{api.table, pool->backend.kind, pool->ordinal}];
-  if (!attachment) attachment = std::make_unique<Attachment>(api, library, pool);
-  attachment->memory.switchTo(pool);
+  if (!attachment) attachment = std::make_unique<Attachment>(api, pool);
+  attachment->memory.switchTo(pool, oneThread);
   attachment->registerWith(api);
+}
+
+std::vector<PoolPtr> poolsOfSession(BackendKind kind, int ordinal) {
+  std::vector<PoolPtr> pools;
+  const std::lock_guard lock(attachments().mutex);
+  for (const auto& [key, attachment] : attachments().byDevice) {
+    const auto [table, itsKind, itsOrdinal] = key;
+    const bool serves = itsKind == BackendKind::Host || (itsKind == kind && itsOrdinal == ordinal);
+    if (attachment && serves) pools.push_back(attachment->memory.openPool());
+  }
+  return pools;
 }
 
 Attached attached(const std::string& library, BackendKind kind, int ordinal) {

@@ -40,17 +40,6 @@ void noteRefusal(const PoolPtr& pool, Bytes bytes) noexcept {
 
 std::optional<Refusal> takeLastRefusal() noexcept { return std::exchange(last, std::nullopt); }
 
-const char* lastRefusalOfState() noexcept {
-  static thread_local std::optional<WrongState> kept;  // rethrowing may copy the exception, and its text
-  try {
-    if (last) std::rethrow_exception(last->cause);
-  } catch (const WrongState& error) {
-    return kept.emplace(error).what();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): another cause
-  }
-  return nullptr;
-}
-
 RefusalFeed::RefusalFeed(std::function<void()> wake) : wake_(std::move(wake)) {
   const std::lock_guard lock(feeds().mutex);
   feeds().all.insert(this);

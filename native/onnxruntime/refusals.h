@@ -21,8 +21,6 @@ struct Refusal {
 void noteRefusal(const PoolPtr& pool, Bytes bytes) noexcept;
 // The calling thread's latest, which is then forgotten.
 std::optional<Refusal> takeLastRefusal() noexcept;
-// The reason for the calling thread's latest, if that was the pool's state, such as being asleep. Otherwise null.
-const char* lastRefusalOfState() noexcept;
 
 // Tells a listener of every request that ran out of memory, on whichever thread.
 class RefusalFeed {

@@ -21,8 +21,7 @@ struct KeptAwake {
 // A run that fails may leave work queued that reads its inputs.
 void drainDevice(const ManagedPool& pool) noexcept {
   try {
-    const std::shared_ptr<Device> device = openDevice(pool.backend, pool.ordinal);
-    if (!Stream::anyCapturing(*device)) device->synchronizeAll();
+    waitForDevices({openDevice(pool.backend, pool.ordinal)});
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the run's own error says more
   }
 }
@@ -68,7 +67,7 @@ Run::Run(const Attached& attached, std::vector<Input> inputs, std::vector<Output
 
 void Run::cancel() noexcept {
   cancelled_ = true;
-  api_.ReleaseStatus(api_.RunOptionsSetTerminate(options_.get()));
+  interrupt();
 }
 
 // The session's streams are out of our reach, so this thread waits. It polls, as a cancelled run must not wait for
@@ -90,6 +89,8 @@ void Run::execute(const Model& model) {
     if (input.buffer.block && input.buffer.pool != pool) awake.emplace_back(*input.buffer.pool);
   }
 
+  dropResults();
+  api_.check(api_.RunOptionsUnsetTerminate(options_.get()));
   waitForInputs();
   try {
     compute(model, pool);
@@ -126,15 +127,30 @@ Buffer Run::upload(const Model& model, const PoolPtr& pool, const Input& input) 
   return uploads_.back();
 }
 
+// Some kernels read an input as vectors, unchecked, and a misaligned read ruins the whole CUDA context.
+Buffer Run::alignedCopy(const PoolPtr& pool, const Input& input) {
+  uploads_.reserve(inputs_.size());
+  Buffer copy;
+  const auto keep = [&](Buffer* made) {
+    if (made->block) uploads_.push_back(*made);
+  };
+  const std::unique_ptr<Buffer, decltype(keep)> howeverItEnds(&copy, keep);
+  copyIntoNewBuffer(copy, pool, input.buffer.block->address + input.offset, input.size);
+  return copy;
+}
+
 Owned<Value> Run::wrap(const Model& model, const PoolPtr& pool, Input& input) {
   const MemoryInfo* place = model.hostAllocator->Info(model.hostAllocator);
-  const Buffer buffer = input.buffer.block ? input.buffer : upload(model, pool, input);
+  const bool aligned = input.offset % kAlignment == 0 || input.size == 0;
+  Buffer buffer = input.buffer.block ? input.buffer : upload(model, pool, input);
+  if (!aligned) buffer = alignedCopy(pool, input);
+  const Bytes offset = aligned ? input.offset : 0;
   const Block* block = buffer.block;
   const Bytes size = input.buffer.block ? input.size : input.bytes.size();
-  void* data = block ? toPointer(block->address + input.offset) : nullptr;
+  void* data = block ? toPointer(block->address + offset) : nullptr;
   if (block && buffer.pool->backend.kind == BackendKind::Cuda) {
     place = model.attached.info;
-  } else if (!block || block->size < input.offset + size + kInputPadding) {
+  } else if (!block || block->size < offset + size + kInputPadding) {
     // A block without room to spare could be the end of a mapping.
     input.bytes.reserve(size + kInputPadding);
     if (block) input.bytes.assign(static_cast<char*>(data), static_cast<char*>(data) + size);

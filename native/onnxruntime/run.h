@@ -50,12 +50,15 @@ class Run {
   void execute(const Model& model);
   // Makes execute() fail soon. Any thread may call it.
   void cancel() noexcept;
+  // The same, but only for the call that is under way.
+  void interrupt() noexcept { api_.ReleaseStatus(api_.RunOptionsSetTerminate(options_.get())); }
 
   std::vector<Output> outputs;
 
  private:
   void waitForInputs() const;
   Buffer upload(const Model& model, const PoolPtr& pool, const Input& input);
+  Buffer alignedCopy(const PoolPtr& pool, const Input& input);
   Owned<Value> wrap(const Model& model, const PoolPtr& pool, Input& input);
   void compute(const Model& model, const PoolPtr& pool);
   void collect(const Model& model, const PoolPtr& pool, Value* value, Output& output) const;

@@ -54,6 +54,7 @@ struct Value;
   X(RunOptionsSetRunLogSeverityLevel, 41, Status*(RunOptions*, int))                                            \
   X(RunOptionsSetRunTag, 42, Status*(RunOptions*, const char*))                                                 \
   X(RunOptionsSetTerminate, 46, Status*(RunOptions*))                                                           \
+  X(RunOptionsUnsetTerminate, 47, Status*(RunOptions*))                                                         \
   X(CreateTensorWithDataAsOrtValue, 49,                                                                         \
     Status*(const MemoryInfo*, void*, std::size_t, const std::int64_t*, std::size_t, int, Value**))             \
   X(GetTensorMutableData, 51, Status*(Value*, void**))                                                          \

@@ -1,6 +1,7 @@
 #include "onnxruntime/session_memory.h"
 
 #include "onnxruntime/refusals.h"
+#include "onnxruntime/work.h"
 #include "runtime/errors.h"
 #include "runtime/pool_registry.h"
 
@@ -25,7 +26,7 @@ PoolPtr standInFor(ManagedPool& closed) {
 
 }  // namespace
 
-void SessionMemory::switchTo(const PoolPtr& pool) {
+void SessionMemory::switchTo(const PoolPtr& pool, bool oneThread) {
   const std::lock_guard lock(mutex_);
   if (pool != pool_ && !standIn_ && !pool_->closed()) {
     const bool shared = pool_->role == ManagedPool::Role::Default;
@@ -34,6 +35,7 @@ void SessionMemory::switchTo(const PoolPtr& pool) {
                                : "an Allocator. Pass that one, or close it first."));
   }
   if (standIn_) pool_->close();
+  gaveParallelOptions_ = !oneThread || (pool == pool_ && gaveParallelOptions_);
   pool_ = pool;
   standIn_ = false;
 }
@@ -53,31 +55,63 @@ Address SessionMemory::allocate(Bytes bytes, StreamHandle stream) noexcept {
   PoolPtr asked;
   try {
     return withOpenPool([&] { return asked = openPool(); },
-                        [&](const PoolPtr& pool) { return allocateFrom(pool, bytes, stream); });
-  } catch (const std::exception&) {
-    noteRefusal(asked, bytes);
+                        [&](const PoolPtr& pool) {
+                          return Work::anyOnThisThread() ? allocateFrom(pool, bytes, stream, buffers_)
+                                                         : allocateUnwatched(pool, bytes, stream);
+                        });
+  } catch (const std::exception& error) {
+    // A pool sleeps only while no run has memory in it, so that refusal is a run's first, and in no loop.
+    const bool asleep = dynamic_cast<const WrongState*>(&error) != nullptr;
+    const auto refuse = [&] { noteRefusal(asked, bytes); };
+    if (kind_ == BackendKind::Host && !asleep && Work::failLater(refuse, gaveParallelOptions_))
+      return allocateBeyondLimit(bytes);
+    refuse();
     return 0;
   }
 }
 
-Address SessionMemory::allocateFrom(const PoolPtr& pool, Bytes bytes, StreamHandle handle) {
-  if (kind_ == BackendKind::Host)
-    return buffers_.allocate(pool, std::max(bytes, bytes + kHostOverread), nullptr, kLabel);
+// Counted first, so that a sleep either finds the count or has begun before the allocation.
+Address SessionMemory::allocateUnwatched(const PoolPtr& pool, Bytes bytes, StreamHandle handle) {
+  pool->countUnwatched(1);
+  try {
+    return allocateFrom(pool, bytes, handle, unwatched_);
+  } catch (...) {
+    pool->countUnwatched(-1);
+    throw;
+  }
+}
+
+Address SessionMemory::allocateBeyondLimit(Bytes bytes) noexcept {
+  try {
+    std::unique_lock lock(mutex_);
+    if (!beyondLimit_) {
+      beyondLimit_ = ManagedPool::create(ManagedPool::Role::Private, chooseBackend(BackendChoice::Host),
+                                         openDevice(pool_->backend, ordinal_), {.maxCached = 0});
+    }
+    lock.unlock();
+    return allocateFrom(beyondLimit_, bytes, kDefaultStream, buffers_);
+  } catch (const std::exception&) {
+    return 0;  // the machine itself has no more
+  }
+}
+
+Address SessionMemory::allocateFrom(const PoolPtr& pool, Bytes bytes, StreamHandle handle, BuffersByAddress& table) {
+  if (kind_ == BackendKind::Host) return table.allocate(pool, std::max(bytes, bytes + kHostOverread), nullptr, kLabel);
 
   if (const std::shared_ptr<Stream> stream = sessionStream(*pool, handle)) {
     const Stream::Visit visit(*stream, handle);
-    return buffers_.allocate(pool, bytes, stream, kLabel);
+    return table.allocate(pool, bytes, stream, kLabel);
   }
 
   // The pool may hand a stream memory that others still use, and make it wait for them. The sessions' streams are not
   // ordered behind ours, so the host waits too.
   const std::shared_ptr<Stream> stream = handOverStream(*pool);
-  const Address address = buffers_.allocate(pool, bytes, stream, kLabel);
+  const Address address = table.allocate(pool, bytes, stream, kLabel);
   try {
     const StreamHandle own = *stream->handle();
     if (!stream->device().streamIdle(own)) stream->device().synchronizeStream(own);
   } catch (...) {
-    if (const std::optional<Buffer> buffer = buffers_.remove(address)) pool->freeWithoutThrowing(buffer->block);
+    if (const std::optional<Buffer> buffer = table.remove(address)) pool->freeWithoutThrowing(buffer->block);
     throw;
   }
   return address;
@@ -137,8 +171,12 @@ std::optional<Buffer> SessionMemory::take(Address address) {
 
 void SessionMemory::free(Address address) noexcept {
   try {
-    const std::optional<Buffer> buffer = buffers_.remove(address);
-    if (!buffer) return;
+    std::optional<Buffer> buffer = buffers_.remove(address);
+    if (!buffer) {
+      buffer = unwatched_.remove(address);
+      if (!buffer) return;
+      buffer->pool->countUnwatched(-1);
+    }
     if (kind_ == BackendKind::Cuda && !buffer->pool->streamOf(buffer->block)->transient()) {
       if (const auto fence = waitForDevice(*buffer->pool))
         buffer->pool->addUse(buffer->block, fence->stream, fence->ticket);

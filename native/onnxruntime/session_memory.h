@@ -13,7 +13,8 @@ class SessionMemory {
   explicit SessionMemory(const PoolPtr& pool) : kind_(pool->backend.kind), ordinal_(pool->ordinal), pool_(pool) {}
 
   // Later memory comes from `pool`. Throws InvalidState while another that the user chose is still open.
-  void switchTo(const PoolPtr& pool);
+  // `oneThread` says whether the options that attach() returns keep a session on one thread.
+  void switchTo(const PoolPtr& pool, bool oneThread);
   // Memory for that stream or, with none, memory that no queued work touches. A failure gives 0 and notes a Refusal.
   Address allocate(Bytes bytes, StreamHandle stream = kDefaultStream) noexcept;
   // A block that had no stream waits for all the device's work, as cudaFree does. An unknown address is ignored.
@@ -25,7 +26,9 @@ class SessionMemory {
   PoolPtr openPool();
 
  private:
-  Address allocateFrom(const PoolPtr& pool, Bytes bytes, StreamHandle handle);
+  Address allocateFrom(const PoolPtr& pool, Bytes bytes, StreamHandle handle, BuffersByAddress& table);
+  Address allocateUnwatched(const PoolPtr& pool, Bytes bytes, StreamHandle handle);
+  Address allocateBeyondLimit(Bytes bytes) noexcept;
   std::shared_ptr<Stream> sessionStream(const ManagedPool& pool, StreamHandle handle);
   std::shared_ptr<Stream> handOverStream(const ManagedPool& pool);
   std::optional<Fence> waitForDevice(const ManagedPool& pool);
@@ -33,10 +36,13 @@ class SessionMemory {
   const BackendKind kind_;
   const int ordinal_;
   BuffersByAddress buffers_;
+  BuffersByAddress unwatched_;  // of threads that have no Work
+  std::atomic<bool> gaveParallelOptions_ = false;
 
   std::mutex mutex_;
   PoolPtr pool_;
   bool standIn_ = false;
+  PoolPtr beyondLimit_;  // see work.h
   // Weak, so that shutdown() can release the context. The pool holds each for as long as it matters.
   std::weak_ptr<Stream> handOver_;
   std::weak_ptr<Stream> everyStream_;

@@ -9,6 +9,9 @@ namespace cuda_allocator {
 
 class BuffersByAddress {
  public:
+  // A buffer's address is the first multiple of `alignment` in its block.
+  explicit BuffersByAddress(Bytes alignment = kAlignment) : alignment_(alignment) {}
+
   // As ManagedPool::allocate, and counts a failure. No bytes gives the null address, which is not kept.
   Address allocate(const PoolPtr& pool, Bytes bytes, const std::shared_ptr<Stream>& stream, std::string_view label) {
     return allocate(pool, bytes, stream, label, [&] { return pool->allocate(bytes, stream, label); });
@@ -23,8 +26,7 @@ class BuffersByAddress {
     try {
       block = take();
       const std::lock_guard lock(mutex_);
-      buffers_.emplace(block->address, Buffer{pool, block});
-      return block->address;
+      return buffers_.emplace(roundUp(block->address, alignment_), Buffer{pool, block}).first->first;
     } catch (const OutOfMemory&) {
       pool->reportFailure(bytes, stream.get(), label);
       throw;
@@ -51,6 +53,7 @@ class BuffersByAddress {
   }
 
  private:
+  const Bytes alignment_;
   std::mutex mutex_;
   std::unordered_map<Address, Buffer> buffers_;
 };

@@ -10,10 +10,10 @@ Configuration& Configuration::instance() {
   return configuration;
 }
 
-bool Configuration::setEnvironment(const Options& options, const std::string& recordTo) {
+bool Configuration::setEnvironment(const Options& options, const std::string& recordTo, bool forked) {
   const std::lock_guard lock(mutex_);
   if (environment_) return false;
-  if (!recordTo.empty()) Recorder::instance().start(recordTo);
+  if (!recordTo.empty()) Recorder::instance().start(recordTo, forked);
   environment_ = options;
   return true;
 }

@@ -135,6 +135,14 @@ void fill(const Buffer& target, std::uint8_t value, Bytes offset, Bytes size) {
   open.device().queueFill(target.block->address + offset, value, size, open.handle());
 }
 
+void zeroUnwritten(const Buffer& target, Bytes offset, Bytes size) {
+  checkRange(target, offset, size);
+  if (customSegmentOf(*target.block) && target.pool->backend.kind == BackendKind::Host) return;  // a new file
+  const OpenStream open(target);
+  open.refuseIfHarmful();
+  open.device().queueZeros(target.block->address + offset, size, open.handle());
+}
+
 void clearPadding(const Buffer& target) {
   const Block& block = *target.block;
   if (block.size == block.requested()) return;
@@ -146,6 +154,11 @@ void clearPadding(const Buffer& target) {
 void finishQueued(const Buffer& buffer) {
   const Fence queued = OpenStream(buffer).mark();
   wait(queued);
+}
+
+void finishCopies(const Buffer& pinned) {
+  if (!pinned.block->uses) return;
+  for (const Fence& copy : pinned.block->uses->fences) wait(copy);
 }
 
 void order(Stream& waiter, Stream& other) {

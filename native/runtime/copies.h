@@ -16,6 +16,8 @@ void read(const Buffer& source, Bytes offset, std::span<std::uint8_t> target);
 
 void fill(const Buffer& target, std::uint8_t value, Bytes offset, Bytes size);
 inline void fill(const Buffer& target, std::uint8_t value) { fill(target, value, 0, target.block->requested()); }
+// Zeroes bytes that nobody has written since the buffer was allocated.
+void zeroUnwritten(const Buffer& target, Bytes offset, Bytes size);
 // Zeroes what its block has beyond the buffer's length.
 void clearPadding(const Buffer& target);
 // Waits only if the ranges overlap or are on different backends, and so go through the host.
@@ -47,6 +49,9 @@ void wait(const Fence& fence);
 
 // Likewise, for the work now on the buffer's stream.
 void finishQueued(const Buffer& buffer);
+
+// Likewise, for the copies that have been queued to or from a pinned buffer.
+void finishCopies(const Buffer& pinned);
 
 // Makes later work on `waiter` wait for the work now on `other`.
 void order(Stream& waiter, Stream& other);

@@ -25,7 +25,7 @@ class ManagedPool final : private PoolOwner {
   static std::vector<PoolPtr> all();
 
   // While a recording runs every request goes to allocate(), which knows its label.
-  CUDA_ALLOCATOR_INLINE Block* tryAllocate(Bytes bytes, const Stream* stream) {
+  CUDA_ALLOCATOR_INLINE Block* tryAllocate(Bytes bytes, Stream* stream) {
     return Recorder::active() ? nullptr : pool_.tryAllocate(bytes, stream);
   }
   Block* allocate(Bytes bytes, const std::shared_ptr<Stream>& stream = nullptr, std::string_view label = {}) {
@@ -75,6 +75,15 @@ class ManagedPool final : private PoolOwner {
   void emptyCacheLater() { pool_.emptyCacheLater(); }
   Bytes compact(const Owns& owns) { return pool_.compact(owns); }
   Bytes compactableBytes(const Owns& owns) { return pool_.compactableBytes(owns); }
+  void setDeferred(const Block& block, bool deferred) { pool_.setDeferred(block, deferred); }
+  void shorten(Block* block, Bytes length) { pool_.shorten(block, length); }
+  bool retireAddressOf(const Block& block) { return pool_.retireAddressOf(block); }
+  bool hasLiveBlocksOn(const Stream& stream) { return pool_.hasLiveBlocksOn(stream); }
+  void ensureAwake() { pool_.ensureAwake(); }
+  Pool::Use use() { return Pool::Use(pool_); }
+  void countUnwatched(int change) noexcept { pool_.countUnwatched(change); }
+  bool refuseUses() { return pool_.refuseUses(); }
+  void waitForUses() { pool_.waitForUses(); }
   bool beginSleep() { return pool_.beginSleep(); }
   void finishSleep() { pool_.finishSleep(); }
   void cancelSleep() noexcept { pool_.cancelSleep(); }
@@ -82,6 +91,7 @@ class ManagedPool final : private PoolOwner {
   Bytes absentBytes() { return pool_.absentBytes(); }
   Pool::Access access() { return Pool::Access(pool_); }
   void close() { pool_.close(); }
+  Devices users() { return pool_.users(); }
   void waitForReplays() { pool_.waitForReplays(); }
   bool closeIfUnused() { return pool_.closeIfUnused(); }
   bool closed() { return pool_.closed(); }

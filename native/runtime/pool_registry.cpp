@@ -1,6 +1,7 @@
 #include "runtime/pool_registry.h"
 
 #include "backend/peer_memory.h"
+#include "core/memory/retired_ranges.h"
 #include "runtime/configuration.h"
 #include "runtime/errors.h"
 
@@ -174,6 +175,7 @@ Bytes PoolRegistry::shutdown() {
     }
     live += pool->counters().requestedBytes;
   }
+  releaseRetiredRanges();
   if (failure) std::rethrow_exception(failure);
   return live;
 }

@@ -1,9 +1,11 @@
 #include "runtime/recorder.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
 
+#include "backend/platform.h"
 #include "core/support/poller.h"
 #include "runtime/errors.h"
 
@@ -15,6 +17,20 @@ constexpr std::size_t kBufferBytes = 64 * kKiB;
 constexpr std::chrono::milliseconds kFlushPeriod(250);
 
 std::string lastError() { return std::generic_category().message(errno); }
+
+std::filesystem::path toPath(const std::string& text) { return std::u8string(text.begin(), text.end()); }
+
+// trace.csv becomes trace.1234.csv.
+std::string withProcessId(std::string path) {
+  const std::size_t extension = toPath(path).extension().u8string().size();
+  return path.insert(path.size() - extension, '.' + std::to_string(platform::processId()));
+}
+
+// Whether a spreadsheet could take a cell that begins so for a formula, or the apostrophe for one of ours.
+bool needsApostrophe(std::string_view text) {
+  const auto first = std::ranges::find_if(text, [](unsigned char letter) { return letter > ' ' && letter != '"'; });
+  return first != text.end() && std::string_view("=+-@'").find(*first) != std::string_view::npos;
+}
 
 }  // namespace
 
@@ -30,13 +46,38 @@ Recorder& Recorder::instance() {
   return recorder;
 }
 
-std::uint64_t Recorder::start(const std::string& path) {
+bool Recorder::openUnlessTaken(const std::string& path, bool keepExisting) {
+  // Not emptied before it is known to be ours.
+  std::ofstream file(toPath(path), std::ios::binary | std::ios::app);
+  if (!file) throw InvalidState("Cannot record to " + path + ": " + lastError());
+  std::unique_ptr<platform::SharedFile> lock;
+  std::error_code error;
+  try {
+    lock = platform::SharedFile::open(path);
+    if (lock && !lock->tryLock(platform::SharedFile::Lock::Exclusive)) return false;
+  } catch (const BackendError&) {  // NOLINT(bugprone-empty-catch): a file system without locks can still be written
+  }
+  if (std::filesystem::is_regular_file(toPath(path), error)) {
+    if (keepExisting && std::filesystem::file_size(toPath(path), error) > 0) return false;
+    file = std::ofstream(toPath(path), std::ios::binary);
+  }
+  file_ = std::move(file);
+  lock_ = std::move(lock);
+  path_ = path;
+  return true;
+}
+
+std::uint64_t Recorder::start(const std::string& path, bool keepExisting) {
   const std::lock_guard lock(mutex_);
   if (file_.is_open()) throw InvalidState("A recording to " + path_ + " is already running");
-  file_ = std::ofstream(std::filesystem::path(std::u8string(path.begin(), path.end())), std::ios::binary);
-  if (!file_) throw InvalidState("Cannot record to " + path + ": " + lastError());
-  path_ = path;
-  unwritten_ = "op,id,bytes,stream,device,time_us,label\n";
+  if (!openUnlessTaken(path, keepExisting)) {
+    // Processes in different containers can have the same id.
+    std::string other = withProcessId(path);
+    while (!openUnlessTaken(other, true)) other = withProcessId(other);
+    std::fprintf(stderr, "cuda-allocator: %s is another process's, so this one records to %s\n", path.c_str(),
+                 other.c_str());
+  }
+  unwritten_ = "op,id,bytes,stream,device,time_us,escaped,label\n";
   start_ = std::chrono::steady_clock::now();
   nextBuffer_ = 0;
   active_ = true;
@@ -62,6 +103,7 @@ void Recorder::stop(std::uint64_t id) {
 // Allocations keep coming to the slow path until one has picked up the failure.
 void Recorder::close() {
   file_.close();
+  lock_.reset();
   buffers_ = {};
   streams_ = {};
   active_ = failure_.has_value();
@@ -97,12 +139,19 @@ void Recorder::row(Write write) noexcept {
 void Recorder::endRow(std::string_view label) {
   const auto elapsed = std::chrono::duration_cast<std::chrono::microseconds>(std::chrono::steady_clock::now() - start_);
   unwritten_ += ',' + std::to_string(elapsed.count()) + ',';
-  if (!label.empty()) unwritten_ += '"';
-  for (const char letter : label) {
-    if (letter == '"') unwritten_ += '"';
-    unwritten_ += static_cast<unsigned char>(letter) < ' ' ? ' ' : letter;  // a row is always one line
+  std::string cell;
+  bool escaped = false;
+  for (std::size_t i = 0; i < label.size(); i++) {
+    // Where the list separator is a semicolon, a spreadsheet begins a cell there, quoted or not.
+    if ((i == 0 || label[i - 1] == ';') && needsApostrophe(label.substr(i))) {
+      cell += '\'';
+      escaped = true;
+    }
+    if (label[i] == '"') cell += '"';
+    cell += static_cast<unsigned char>(label[i]) < ' ' ? ' ' : label[i];  // a row is always one line
   }
-  unwritten_ += label.empty() ? "\n" : "\"\n";
+  unwritten_ += escaped ? "1," : ",";
+  unwritten_ += cell.empty() ? "\n" : '"' + cell + "\"\n";
 }
 
 void Recorder::writeRequest(char op, const std::string& id, const Request& request) {

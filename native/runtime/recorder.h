@@ -5,6 +5,7 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "backend/shared_file.h"
 #include "core/streams/stream.h"
 
 namespace cuda_allocator {
@@ -24,7 +25,9 @@ class Recorder {
   static bool active() { return active_.load(std::memory_order_relaxed); }
 
   // Returns the id that stop() takes. Throws InvalidState if a recording is running or the file cannot be written.
-  std::uint64_t start(const std::string& path);
+  // A file that another process records to is left alone, and so is any that exists if `keepExisting`: the recording
+  // then goes beside it, with this process's id in its name.
+  std::uint64_t start(const std::string& path, bool keepExisting = false);
   void stop(std::uint64_t id);
   // Why the recording stopped by itself, once.
   std::optional<std::string> takeFailure();
@@ -38,6 +41,7 @@ class Recorder {
 
  private:
   Recorder() = default;
+  bool openUnlessTaken(const std::string& path, bool keepExisting);
   template <class Write>
   void row(Write write) noexcept;
   void writeRequest(char op, const std::string& id, const Request& request);
@@ -49,6 +53,7 @@ class Recorder {
   static inline std::atomic<bool> active_ = false;
   std::mutex mutex_;
   std::ofstream file_;
+  std::unique_ptr<platform::SharedFile> lock_;  // on the same file
   std::string path_;
   std::string unwritten_;
   std::optional<std::string> failure_;

@@ -33,9 +33,8 @@ Block* allocate(ManagedPool& pool, Bytes bytes, const std::shared_ptr<Stream>& s
   return pool.allocateCustom(bytes, stream, segment, label);
 }
 
-std::optional<Token> share(const Buffer& buffer) {
+Token share(const Buffer& buffer) {
   CustomSegment* segment = customSegmentOf(*buffer.block);
-  if (!segment) return std::nullopt;
   if (buffer.pool->role == ManagedPool::Role::Imported) {
     copies::finishQueued(buffer);
     const auto& imported = static_cast<ImportedSegment&>(*segment);

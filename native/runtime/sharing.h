@@ -14,9 +14,9 @@ struct Token {
   SharedHeader header;
 };
 
-// Waits for the buffer's stream, so that whoever gets the token sees what has been written. Nothing if the buffer is
-// neither from allocate() nor from open().
-std::optional<Token> share(const Buffer& buffer);
+// Waits for the buffer's stream, so that whoever gets the token sees what has been written. The buffer must be
+// from allocate() or open().
+Token share(const Buffer& buffer);
 
 // On the owner's GPU, unless another is named. The buffer has a pool of its own, which ends with it.
 Buffer open(const std::string& path, const std::string& id, std::optional<int> device);

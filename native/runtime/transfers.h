@@ -11,7 +11,11 @@ class Transfers {
  public:
   struct Offered {
     Buffer buffer;
-    bool zeroesGrowth;  // the bytes that a resize adds are to be zeroed
+    Bytes defined = 0;             // as in the slot that it came from
+    bool zeroesGrowth = false;     // the bytes that a resize adds are to be zeroed
+    const void* sender = nullptr;  // stands for a thread; null once that has ended
+    int recipient = -1;            // a worker's threadId, if one was named
+    std::string label;
   };
 
   static Transfers& instance() {
@@ -20,10 +24,10 @@ class Transfers {
   }
 
   // Returns the token that claims the buffer.
-  std::uint64_t offer(const Buffer& buffer, bool zeroesGrowth = false) {
+  std::uint64_t offer(Offered offered) {
     const std::lock_guard lock(mutex_);
-    unclaimed_.emplace(++lastToken_, Offered{buffer, zeroesGrowth});
-    return lastToken_;
+    unclaimed_.emplace(lastToken_ + 1, std::move(offered));
+    return ++lastToken_;
   }
 
   std::optional<Offered> claim(std::uint64_t token) {
@@ -37,11 +41,25 @@ class Transfers {
     return token > beforeFirstToken_ && token <= lastToken_;
   }
 
-  void freeUnclaimed() {
-    std::unique_lock lock(mutex_);
-    const std::map<std::uint64_t, Offered> unclaimed = std::exchange(unclaimed_, {});
-    lock.unlock();
-    for (const auto& [token, offered] : unclaimed) offered.buffer.pool->freeWithoutThrowing(offered.buffer.block);
+  // Nobody can claim meanwhile.
+  template <class Visit>
+  void forEach(Visit visit) {
+    const std::lock_guard lock(mutex_);
+    for (auto& [token, offered] : unclaimed_) visit(offered);
+  }
+
+  // Returns how many.
+  template <class Select>
+  std::size_t freeUnclaimed(Select select) {
+    std::map<std::uint64_t, Offered> chosen;
+    {
+      const std::lock_guard lock(mutex_);
+      for (auto next = unclaimed_.begin(); next != unclaimed_.end();) {
+        if (const auto entry = next++; select(entry->second)) chosen.insert(unclaimed_.extract(entry));
+      }
+    }
+    for (const auto& [token, offered] : chosen) offered.buffer.pool->freeWithoutThrowing(offered.buffer.block);
+    return chosen.size();
   }
 
  private:

@@ -73,10 +73,13 @@ describe.each(['cuda', 'host'])('on the %s backend', (backend) => {
     const token = await owner.run(offer, 7);
     const buffer = ca.openShared(token);
     expect(distinct(buffer.read())).toEqual([7]);
+    expect(buffer.ptr).toBeGreaterThan(0n);
     await owner.kill();
     expect(thrownBy(() => ca.openShared(token))).toMatchObject(FREED);
     if (backend === 'host') expect(distinct(buffer.read())).toEqual([7]);
-    for (const use of backend === 'cuda' ? [() => buffer.read(), () => buffer.fill(1), () => buffer.share()] : [])
+    for (const use of backend === 'cuda'
+      ? [() => buffer.read(), () => buffer.fill(1), () => buffer.share(), () => buffer.ptr]
+      : [])
       expect(thrownBy(use)).toMatchObject({ code: 'ERR_BUFFER_FREED', message: expect.stringMatching(/has ended/) });
     buffer.free();
     ca.shutdown();

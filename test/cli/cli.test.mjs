@@ -151,8 +151,8 @@ describe('bench', () => {
       ['segments, split 512 MiB', 11],
       ['default', 11],
     ]);
-    expect(results[0]).toMatchObject({ driverCalls: 4, peakReservedBytes: 11 * GiB, skipped: null });
-    expect(results[1]).toMatchObject({ driverCalls: 2, peakReservedBytes: 16 * GiB, skipped: null });
+    expect(results[0]).toMatchObject({ onCard: { driverCalls: 4, peakReservedBytes: 11 * GiB }, skipped: null });
+    expect(results[1]).toMatchObject({ onCard: { driverCalls: 2, peakReservedBytes: 16 * GiB }, skipped: null });
     // Two allocations of 10 and 6 GiB, at 90 µs and 0.1 µs a MiB each. Half of the first stays idle.
     expect(json).toMatchObject({ passes: 12, workloads: [{ cardBytes: 16 * GiB, streams: 1 }] });
     expect(results[1]).toMatchObject({ onTightDevice: null, idleBytes: 5 * GiB });

@@ -37,7 +37,7 @@ describe('tune', () => {
   it('recommends a setting that fits where the defaults do not', () => {
     const { status, json } = tune([STRANDING, '--capacity', '128MiB', ...SEGMENTS, '--json']);
     expect(status).toBe(0);
-    expect(json).toMatchObject({ placementBackend: 'host', endsInFailure: false, shortfallBytes: null });
+    expect(json).toMatchObject({ endsInFailure: false, shortfallBytes: null });
     expect(json.results.some(({ options }) => options.virtualMemory)).toBe(false);
     expect(json.results.find(({ isDefault }) => isDefault)).toMatchObject({
       options: { splitThreshold: '512MiB', recycleThreshold: 'off' },

@@ -139,6 +139,19 @@ describe.each(MODES)('with %s', (_, virtualMemory) => {
     expect(distinct((await run).y.data)).toEqual([2]);
   });
 
+  test('a view that is not aligned is copied to a block of its own, and an aligned one is read in place', async () => {
+    const session = await load({ ...attach(ort), preferredOutputLocation: 'cpu' }, COPY);
+    const slab = ca.alloc('8MiB');
+    slab.write(Float32Array.from({ length: 2 ** 21 }, (_, index) => index));
+    const peakFor = async (start) => {
+      ca.resetPeaks();
+      const { y } = await session.run({ x: floatsOn(slab.subarray(start, start + 2 ** 22)) });
+      expect([y.data[0], y.data.at(-1)]).toEqual([start / 4, start / 4 + 2 ** 20 - 1]);
+      return ca.stats().peakAllocatedBytes;
+    };
+    expect((await peakFor(4)) - (await peakFor(256))).toBe(2 ** 22);
+  });
+
   test('prefetch feeds a session, and nothing is copied twice', async () => {
     const session = await load({ ...attach(ort), preferredOutputLocation: 'cpu' }, COPY);
     const seen = [];

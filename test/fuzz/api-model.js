@@ -149,8 +149,17 @@ class World {
   stamp(entry) {
     if (!entry || entry.parent || entry.memory?.opened) return;
     entry.shadow = pattern(entry.size);
+    entry.unwritten = false;
     if (entry.kind === 'DeviceBuffer') ca.DeviceBuffer.prototype.write.call(entry.object, entry.shadow);
     else (entry.moved ?? this.bytesOf(entry)).set(entry.shadow);
+  }
+
+  /** Every other new buffer is left unwritten, and must read as zeros wherever no later step writes. */
+  begin(entry) {
+    if (!entry) return;
+    if (this.entries.length % 2 === 0) return this.stamp(entry);
+    entry.shadow = Buffer.alloc(entry.size);
+    entry.unwritten = true;
   }
 
   end(which) {
@@ -388,8 +397,11 @@ class World {
       if (entry.kind === 'Recording') entry.object.stop();
       if (entry.moved) entry.moved = null;
     }
-    // Pinned memory that was moved to another ArrayBuffer goes when that does.
-    for (let rounds = 0; ca.shutdown() > 0; rounds++) {
+    // Pinned memory goes when its views do.
+    this.entries = this.entries.filter(({ memory }) => memory?.opened).map(({ memory }) => ({ memory }));
+    this.values = new Values(this);
+    this.entryOf = new WeakMap();
+    for (let rounds = 0; ca.shutdown() > 0 || sim.usage(0).pinnedBytes + sim.usage(1).pinnedBytes > 0; rounds++) {
       assert.ok(rounds < 200, 'something is still live after shutdown()');
       await collect();
     }
@@ -446,7 +458,14 @@ function allocated(buffer, options, pool) {
   const { zero = false } = this.values.truth.get(options)?.fields ?? {};
   const entry = this.addBuffer('DeviceBuffer', buffer, pool);
   if (entry && zero) assert.ok(Buffer.alloc(entry.size).equals(buffer.read()), 'a new buffer is not zero');
-  this.stamp(entry && Object.assign(entry, { zero }));
+  this.begin(entry && Object.assign(entry, { zero }));
+}
+
+/** Whoever has the address may have written anywhere. */
+function addressRead({ self }) {
+  const owner = ownerOf(self);
+  owner.handedOut = true;
+  if (owner.unwritten) owner.shadow = undefined;
 }
 
 function endSelf({ self }) {
@@ -485,13 +504,13 @@ const EFFECTS = {
     allocated.call(this, result, given[1]);
   },
   allocPinned({ result }) {
-    this.stamp(this.addBuffer('PinnedBuffer', result));
+    this.begin(this.addBuffer('PinnedBuffer', result));
   },
   free({ given }) {
     freeOnce(this.entryOf.get(given[0]));
   },
   freeAll() {
-    this.end((entry) => isBuffer(entry) && typeof entry.pool === 'string');
+    this.end((entry) => typeof entry.pool === 'string');
   },
   shutdown() {
     this.end(() => true);
@@ -504,6 +523,8 @@ const EFFECTS = {
       shadow: token.shadow,
       zero: token.zero,
       memory: token.memory,
+      unwritten: token.unwritten,
+      handedOut: token.handedOut,
     });
     if (token.memory?.opened) alias(claimed, token.memory);
     if (token.raced) claimed.shadow = undefined;
@@ -535,7 +556,7 @@ const EFFECTS = {
     freeOnce(this.entryOf.get(given[0]));
   },
   'Allocator#freeAll'({ self }) {
-    this.end((entry) => isBuffer(entry) && entry.pool === self);
+    this.end((entry) => entry.pool === self);
   },
   'Allocator#sleep'({ self }) {
     self.mayBeAsleep = true;
@@ -546,12 +567,14 @@ const EFFECTS = {
   'DeviceBuffer.of': forged,
   'DeviceBuffer#free': ({ self }) => freeOnce(self),
   'DeviceBuffer#dispose': endSelf,
+  'DeviceBuffer#ptr': addressRead,
+  'DeviceBuffer#address': addressRead,
   'DeviceBuffer#transfer'({ self, result }) {
     freeOnce(self);
-    const { pool, size, shadow, zero, memory } = self;
+    const { pool, size, shadow, zero, memory, unwritten, handedOut } = self;
     this.values.truth.set(result, { fields: result });
     const raced = this.entries.some(({ racing }) => racing?.includes(self));
-    this.add('token', result, { id: result.transferId, pool, size, shadow, zero, memory, raced });
+    this.add('token', result, { id: result.transferId, pool, size, shadow, zero, memory, unwritten, handedOut, raced });
   },
   'DeviceBuffer#share'({ self, result }) {
     assert.ok(self.live && !self.parent && result.byteLength === self.size);
@@ -573,8 +596,10 @@ const EFFECTS = {
     const [before, { shadow }] = [self.size, self];
     self.size = real('DeviceBuffer', self.object, 'byteLength');
     assert.ok(self.size <= real('DeviceBuffer', self.object, 'maxByteLength'));
-    const added = self.zero ? Buffer.alloc(Math.max(0, self.size - before)) : pattern(Math.max(0, self.size - before));
-    if (!self.zero && added.length > 0) ca.DeviceBuffer.prototype.write.call(self.object, added, before);
+    const zeros = self.zero || !self.handedOut;
+    const added = zeros ? Buffer.alloc(Math.max(0, self.size - before)) : pattern(Math.max(0, self.size - before));
+    self.unwritten ||= zeros;
+    if (!zeros && added.length > 0) ca.DeviceBuffer.prototype.write.call(self.object, added, before);
     self.shadow = shadow && Buffer.concat([shadow, added], self.size);
   },
   'DeviceBuffer#fill'({ self, given: [byte, start = 0, end = self.size] }) {
@@ -605,6 +630,12 @@ const EFFECTS = {
   'PinnedBuffer.of': forged,
   'PinnedBuffer#free': ({ self }) => freeOnce(self),
   'PinnedBuffer#dispose': endSelf,
+  'PinnedBuffer#ptr': addressRead,
+  'PinnedBuffer#address': addressRead,
+  'PinnedBuffer#write': copyIn,
+  'PinnedBuffer#read'(call) {
+    copyOut.call(this, call, false)?.();
+  },
   'Stream.new': adding('Stream'),
   'Stream.extend': adding('Stream'),
   'Stream.from': adding('Stream'),

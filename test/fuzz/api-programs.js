@@ -46,10 +46,15 @@ function callsWith(mischief) {
   const device = is(0, 0, 0, 1);
   const offset = is(0, 0, 0, 1, 8, 64);
   const stream = held('Stream');
-  const view = weighted(
-    [4, tagged('view', pickOf(...Object.keys(VIEW_TYPES)), pickOf(0, 8, 8, 64, 256), pickOf(...Object.keys(BACKINGS)))],
-    [1, tagged('pinnedView', index, pickOf(0, 1, 8), pickOf(0, 8, 64))],
-  ).chain((plain) => weighted([5, fc.constant(plain)], [1, tagged('lying', fc.constant(plain), lie(mischief))]));
+  const plainView = tagged(
+    'view',
+    pickOf(...Object.keys(VIEW_TYPES)),
+    pickOf(0, 8, 8, 64, 256),
+    pickOf(...Object.keys(BACKINGS)),
+  );
+  const view = weighted([4, plainView], [1, tagged('pinnedView', index, pickOf(0, 1, 8), pickOf(0, 8, 64))]).chain(
+    (plain) => weighted([5, fc.constant(plain)], [1, tagged('lying', fc.constant(plain), lie(mischief))]),
+  );
   const hostData = weighted([2, view], [1, held('PinnedBuffer')]);
   const threshold = is('off', '2MiB', '16MiB');
   const options = object({
@@ -65,7 +70,7 @@ function callsWith(mischief) {
     virtualMemory: is('auto', true, false),
     peers: is('all', [], [0], [1], [1, 0, 1], [2], ['1']),
     retain: is(true, false),
-    collect: is(true, false),
+    collect: is(true, false, 'all'),
     captureStacks: is(true, false),
     onPressure: tagged('function', mischief, nothing, fc.constant('returns')),
   });
@@ -168,7 +173,12 @@ function callsWith(mischief) {
       recordStream: [mostly(stream)],
     },
     'PinnedBuffer.': { new: forgery, of: forgery },
-    'PinnedBuffer#': { ...ofBuffers, bytes: [] },
+    'PinnedBuffer#': {
+      ...ofBuffers,
+      bytes: [],
+      write: [mostly(plainView), optional(offset)],
+      read: [optional(plainView), optional(offset)],
+    },
     'Stream.': {
       new: [optional(object({ device })), hostile, hostile],
       extend: [optional(object({ device }))],

@@ -1,10 +1,10 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeEach, expect, test } from 'vitest';
-import { ca, fresh, leftovers, MiB, runScript, sim, validate } from '../support/harness.js';
+import { ca, fresh, leftovers, MiB, sim, validate } from '../support/harness.js';
 import { outputOf, runNodeSync } from '../support/programs.js';
 
-const { getApi, table, torchAlloc, torchFree } = (await import('../support/c-api.js')).default;
+const { getApi, table } = (await import('../support/c-api.js')).default;
 
 const [OK, OUT_OF_MEMORY, INVALID_ARGUMENT, WRONG_BACKEND, , CUDA_ERROR] = [0, 1, 2, 3, 4, 5];
 const [CUDA, HOST] = [1, 2];
@@ -31,17 +31,15 @@ function withContext(action) {
 
 beforeEach(() => fresh());
 
-test('the table is refused to a caller that needs a later version', () => {
-  expect(getApi(1)).not.toBe(null);
-  expect(getApi(2)).not.toBe(null);
-  expect(getApi(3)).toBe(null);
+test('the table is refused to a caller that needs another layout', () => {
+  expect([1, 2, 3, 4].map((version) => getApi(version) !== null)).toEqual([false, false, true, false]);
 });
 
 test('the header is found without loading the binary', () => {
-  const source = `const { include, include_dir } = require('cuda-allocator/addon');
-    console.log(JSON.stringify([JSON.parse(include), include_dir, Object.keys(require.cache).length]));`;
-  const [absolute, relative, modules] = JSON.parse(outputOf(runNodeSync(['-e', source])));
-  expect([absolute, relative].map((folder) => existsSync(join(folder, 'cuda_allocator.h')))).toEqual([true, true]);
+  const source = `const { include_dir } = require('cuda-allocator/addon');
+    console.log(JSON.stringify([include_dir, Object.keys(require.cache).length]));`;
+  const [folder, modules] = JSON.parse(outputOf(runNodeSync(['-e', source])));
+  expect(existsSync(join(folder, 'cuda_allocator.h'))).toBe(true);
   expect(modules).toBe(1);
 });
 
@@ -162,46 +160,77 @@ test('a recorded stream keeps the memory from reuse until its work is done', () 
   });
 });
 
-test("a new stream with a destroyed one's handle does not overtake the old one's work", () => {
-  withContext(() => {
-    const old = sim.createStream();
-    sim.hold(old);
-    const first = alloc(4 * MiB, { stream: old });
-    sim.queueFill(old, first, 8, 1);
-    table.free(first);
-    sim.destroyStream(old);
+test.each([
+  ['free', 13000],
+  ['free', 11080],
+  ['freeWithoutStream', 13000],
+])(
+  "after %s on driver %i, a new stream with a destroyed one's handle does not overtake its work",
+  (free, driverVersion) => {
+    sim.configure({ driverVersion });
+    withContext(() => {
+      const old = sim.createStream();
+      sim.hold(old);
+      const first = alloc(4 * MiB, { stream: old });
+      sim.queueFill(old, first, 8, 1);
+      table[free](first);
+      sim.destroyStream(old);
 
+      const stream = sim.createStream();
+      const second = alloc(4 * MiB, { stream });
+      expect(stream).toBe(old);
+      sim.queueFill(stream, second, 8, 2);
+      sim.release(old);
+      sim.synchronize(stream);
+      expect(sim.peek(second, 1)[0]).toBe(2);
+      table.free(second);
+      sim.destroyStream(stream);
+      ca.shutdown();
+    });
+  },
+);
+
+test('memory may outlive its stream, and comes back when it is needed', () => {
+  ca.configure({ limit: 64 * MiB });
+  withContext(() => {
     const stream = sim.createStream();
-    const second = alloc(4 * MiB, { stream });
-    expect([stream, second]).toEqual([old, first]);
-    sim.queueFill(stream, second, 8, 2);
-    sim.release(old);
-    sim.synchronize(stream);
-    expect(sim.peek(second, 1)[0]).toBe(2);
-    table.free(second);
+    const first = alloc(60 * MiB, { stream });
+    sim.hold(stream);
+    sim.queueFill(stream, first, 8, 1);
     sim.destroyStream(stream);
+    expect(table.freeWithoutStream(first)).toBe(OK); // the driver aborts at a call on a dead stream
+    sim.releaseAfter(stream, 20);
+    const second = alloc(60 * MiB);
+    sim.queueFill(0n, second, 8, 2);
+    sim.synchronize(0n);
+    expect([sim.calls().cuCtxSynchronize, sim.peek(second, 1)[0], ca.stats().ooms]).toEqual([1, 2, 0]);
+    table.free(second);
     ca.shutdown();
   });
 });
 
-test("PyTorch's two functions use the pool, and leave the caller's context as it was", () => {
+test("pointers are aligned to 512 bytes, among JavaScript's buffers too, and overlap nothing", () => {
+  const sizes = [1, 256, 257, 700, 3 * MiB + 1, 3 * MiB + 256];
+  const ranges = sizes.flatMap((size) => [
+    { start: alloc(size), size, native: true },
+    { start: ca.alloc(size).ptr, size },
+  ]);
+  const pointers = ranges.filter(({ native }) => native).map(({ start }) => start);
+  expect(pointers.map((pointer) => pointer % 512n)).toEqual(sizes.map(() => 0n));
+  expect(ca.stats().requestedBytes).toBe(2 * sizes.reduce((sum, size) => sum + size));
+  ranges.sort((a, b) => Number(a.start - b.start));
+  expect(ranges.slice(1).filter(({ start }, i) => start < ranges[i].start + BigInt(ranges[i].size))).toEqual([]);
+  expect(pointers.map((pointer) => table.free(pointer))).toEqual(sizes.map(() => OK));
+  validate();
+});
+
+test("a call leaves the caller's context as it was", () => {
   withContext(() => {
     const stream = sim.createStream();
     sim.pushContext();
-    const pointer = torchAlloc(3 * MiB, 0, stream);
-    sim.queueFill(stream, pointer, 3 * MiB, 7);
-    expect(ca.stats().requestedBytes).toBe(3 * MiB);
-    torchFree(pointer, 3 * MiB, 0, stream);
-    expect([ca.stats().requestedBytes, sim.contextStack()]).toEqual([0, [0]]);
+    table.free(alloc(3 * MiB, { stream }));
+    expect(sim.contextStack()).toEqual([0]);
     sim.popContext();
     sim.destroyStream(stream);
   });
-});
-
-test('PyTorch never gets host memory, and is told why on stderr', () => {
-  const { stdout, stderr } = runScript(`console.log(require('./test/support/c-api.js').torchAlloc(1, 0, 0))`, {
-    env: { CUDA_ALLOCATOR_BACKEND: 'host' },
-  });
-  expect(stdout).toBe('0\n');
-  expect(stderr).toContain('cuda-allocator: The pool has host memory\n');
 });

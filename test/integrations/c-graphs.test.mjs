@@ -1,4 +1,4 @@
-// The C API's second version: graph pools, captures and limits. test/libtorch runs libtorch itself over them.
+// The C API's graph pools, captures and limits. test/libtorch runs libtorch itself over them.
 import { afterEach, beforeEach, describe, expect, test, vi } from 'vitest';
 import { ca, fresh, leftovers, MiB, sim, validate } from '../support/harness.js';
 
@@ -62,7 +62,7 @@ describe('with a driver that works', () => {
       ]),
       table.createGraphPool(null, 0),
       table.graphAlloc(null, 1, released, 0n),
-      table.totalStats(0, null, 8),
+      table.stats(0, null, 8),
       table.sizeOf(0n, null),
       table.sizeOf(256n, new BigUint64Array(1)),
       ...[-1, 2].flatMap((device) => [
@@ -82,18 +82,51 @@ describe('with a driver that works', () => {
     expect(statusOf(table.createGraphPool, 0)).toBe(WRONG_BACKEND);
   });
 
-  test('only total_stats counts graph pools', () => {
+  test('the default pool refuses to allocate during a capture, which stays valid', () => {
+    sim.beginCapture(stream);
+    expect(statusOf(table.alloc, 1, CUDA, 0, stream)).toBe(FAILED);
+    expect([table.lastError(), sim.endCapture(stream)]).toEqual([expect.stringContaining('graph_alloc'), 0]);
+  });
+
+  test('a stream that joined a capture may be destroyed before that is announced as ended', () => {
+    const [pool, brief] = [createPool(), sim.createStream()];
+    must(table.beginCapture(0, stream));
+    sim.beginCapture(brief);
+    const pointer = graphAlloc(MiB, pool, brief);
+    expect(sim.endCapture(brief)).toBe(0);
+    sim.destroyStream(brief);
+    must(table.freeWithoutStream(pointer));
+    must(table.endCapture(0, stream));
+    must(table.releaseGraphPool(pool));
+    expect(sim.usage().bytes).toBe(0);
+  });
+
+  test("a release waits for a peer's work too", () => {
+    ca.configure({ device: 0, peers: [1] });
     const pool = createPool();
-    const pointers = [alloc(1000), graphAlloc(300, pool)];
-    table.free(graphAlloc(20, pool));
-    expect([requested(table.stats).now, requested(table.totalStats)]).toEqual([1000, { now: 1300, peak: 1320 }]);
+    const pointer = graphAlloc(8 * MiB, pool);
+    must(table.free(pointer));
+    sim.retainContext(1);
+    sim.hold(0n, 1);
+    sim.queueFill(0n, pointer, 8, 1, 1);
+    sim.releaseAfter(0n, 100, 1);
+    must(table.releaseGraphPool(pool)); // the driver aborts if it unmaps under that fill
+    expect(sim.usage().bytes).toBe(0);
+    sim.releaseContext(1);
+  });
+
+  test('stats counts graph pools', () => {
+    const pool = createPool();
+    const pointers = [alloc(1024), graphAlloc(512, pool)];
+    table.free(graphAlloc(512, pool));
+    expect([ca.stats().requestedBytes, requested(table.stats)]).toEqual([1024, { now: 1536, peak: 2048 }]);
     must(table.resetPeaks(0));
     const size = new BigUint64Array(1);
     must(table.sizeOf(pointers[1], size));
-    expect([size[0], requested(table.totalStats).peak]).toEqual([300n, 1300]);
+    expect([size[0], requested(table.stats).peak]).toEqual([512n, 1536]);
     must(table.releaseGraphPool(pool));
     for (const pointer of pointers) must(table.free(pointer));
-    expect(requested(table.totalStats).now).toBe(0);
+    expect(requested(table.stats).now).toBe(0);
   });
 
   test("a device's pools share its limit", () => {
@@ -198,7 +231,7 @@ function live(fatal) {
   insist(() => must(table.emptyCache(null)));
   must(table.free(insist(() => alloc(8 * MiB))));
   insist(() => must(table.resetPeaks(0)));
-  expect(requested(table.totalStats)).toEqual({ now: 0, peak: 0 });
+  expect(requested(table.stats)).toEqual({ now: 0, peak: 0 });
   validate();
   insist(() => must(table.emptyCache(null)));
 }

@@ -9,7 +9,7 @@ import { Worker } from 'node:worker_threads';
 import { afterEach, beforeEach, describe, expect, onTestFinished, test } from 'vitest';
 
 const require = createRequire(import.meta.url);
-const { ca, MiB, fresh, runScript, validate } = require('../support/harness.js');
+const { ca, MiB, fresh, runScript, thrownBy, validate } = require('../support/harness.js');
 const { collect, distinct, turn, until } = require('../support/streams.js');
 const ort = require('onnxruntime-node');
 const { attach } = require('cuda-allocator/onnxruntime');
@@ -64,13 +64,45 @@ function temporaryFolder() {
 beforeEach(() => fresh({}, { backend: 'host' }));
 afterEach(releaseSessions);
 
-test('a view is an input, if its elements are aligned', async () => {
+test('nothing changes an input under a run, though the rest of its buffer may change', async () => {
+  const session = await load(identity(), { preferredOutputLocation: 'cpu' });
+  const slab = ca.alloc(1024);
+  const [input, other] = [slab.subarray(256, 260), slab.subarray(512, 516)];
+  const runOn = (view) => session.run({ x: ort.Tensor.fromGpuBuffer(view, { dataType: 'float32', dims: [1] }) });
+  input.write(Float32Array.of(1));
+  const first = runOn(input);
+  const refused = { code: 'ERR_INVALID_STATE', message: expect.stringContaining('input of a run') };
+  const changes = [
+    () => input.write(Float32Array.of(2)),
+    () => input.write(ca.allocPinned(4)),
+    () => slab.fill(2, 259, 300),
+    () => input.copyFrom(other),
+  ];
+  for (const change of changes) expect(thrownBy(change)).toMatchObject(refused);
+  const later = [Float32Array.of(2), ca.allocPinned(4)].map((source) => input.writeAsync(source));
+  other.write(Float32Array.of(3));
+  const second = runOn(other);
+  for (const write of later) await expect(write).rejects.toMatchObject(refused);
+  expect([(await first).y.data[0], (await second).y.data[0]]).toEqual([1, 3]);
+  input.write(Float32Array.of(4));
+  expect((await runOn(input)).y.data[0]).toBe(4);
+});
+
+test('an input that nobody wrote is zeros', async () => {
+  const session = await load(identity(), { preferredOutputLocation: 'cpu' });
+  ca.scope(() => ca.alloc(8).fill(7));
+  const { y } = await session.run({ x: ort.Tensor.fromGpuBuffer(ca.alloc(8), { dataType: 'float32', dims: [2] }) });
+  expect([...y.data]).toEqual([0, 0]);
+});
+
+test('a view is an input, wherever it starts', async () => {
   const session = await load(identity(), { preferredOutputLocation: 'cpu' });
   const slab = ca.alloc(16);
   slab.write(Float32Array.of(1, 2, 3, 4));
   const runOn = (view) => session.run({ x: ort.Tensor.fromGpuBuffer(view, { dataType: 'float32', dims: [2] }) });
   expect([...(await runOn(slab.subarray(4, 12))).y.data]).toEqual([2, 3]);
-  await expect(runOn(slab.subarray(2, 10))).rejects.toThrow("the start of input 'x' to be a multiple of 4");
+  slab.write(Float32Array.of(5, 6), 2);
+  expect([...(await runOn(slab.subarray(2, 10))).y.data]).toEqual([5, 6]);
   await expect(runOn(slab.subarray(4, 8))).rejects.toThrow('8 bytes or more');
 });
 

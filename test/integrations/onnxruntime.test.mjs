@@ -139,6 +139,83 @@ describe('the CPU provider', () => {
     expect(attach(ort)).not.toHaveProperty('intraOpNumThreads');
   });
 
+  test.each([{}, { preferredOutputLocation: 'cpu' }])(
+    'a limit that comes later fails a parallel loop safely: %o',
+    (options) => {
+      const source = `${PRELUDE}
+      const { buildAttention, attentionFeeds } = require('./test/support/attention-model.js');
+      (async () => {
+        const options = { ...attach(ort), ...${JSON.stringify(options)}, intraOpNumThreads: 4, logSeverityLevel: 4 };
+        const session = await ort.InferenceSession.create(buildAttention(), options);
+        const outcomes = new Set();
+        for (let limit = 2; limit <= 40; limit += 2) {
+          ca.configure({ limit: limit * MiB });
+          outcomes.add(await session.run(attentionFeeds(ort)).then(() => 'ran', (error) => error.code));
+        }
+        await session.release();
+        console.log([...outcomes].join(), ca.shutdown());
+      })();`;
+      const { status, stdout } = runScript(source, { env: { CUDA_ALLOCATOR_BACKEND: 'host' } });
+      expect([status, stdout]).toEqual([0, 'ERR_OUT_OF_MEMORY,ran 0\n']);
+    },
+  );
+
+  test("the program's own `extra` is merged with the pool's", async () => {
+    ca.configure({ limit: '16MiB' });
+    const withExtra = (session) => load({ ...attach(ort), extra: { session } });
+    await expect(run(await withExtra({ disable_prepacking: '1' }), [2, 2000])).rejects.toThrow(/bad.alloc/);
+    await expect(withExtra({ load_model_format: 'ORT' })).rejects.toThrow(/ORT model|ORT format/i);
+  });
+
+  test('options that would leave the pool are refused', async () => {
+    const wrongPlace = { code: 'ERR_INVALID_ARG_VALUE', message: expect.stringContaining('would run on the CPU') };
+    await expect(load({ executionProviders: ['cuda'], ...attach(ort) })).rejects.toMatchObject(wrongPlace);
+    await expect(load({ ...attach(ort), executionProviders: ['cuda'] })).rejects.toMatchObject(wrongPlace);
+    await expect(load({ ...attach(ort), extra: { session: { use_env_allocators: '0' } } })).rejects.toThrow(TypeError);
+    await expectRightAnswers(await load({ executionProviders: ['cuda', 'cpu'], ...attach(ort) }));
+    expect(ca.stats().allocs).toBeGreaterThan(0);
+  });
+
+  /** A worker that runs a session on the allocator until a run fails, or it is told to stop. */
+  async function runningWorker(allocator, expression, options) {
+    const source = `${PRELUDE}
+      const { parentPort, workerData } = require('node:worker_threads');
+      let stopped = false;
+      parentPort.on('message', () => { stopped = true; });
+      load({ ...${expression}, ...workerData.options }).then(async (session) => {
+        const outcome = () => session.run(feedsFor(ort, 8, 700)).then(() => 'ran', (error) => error.code);
+        const running = outcome();
+        parentPort.postMessage('begun');
+        const outcomes = [await running];
+        while (outcomes.at(-1) === 'ran' && !stopped) outcomes.push(await outcome());
+        await session.release();
+        parentPort.postMessage(outcomes);
+      });`;
+    const worker = new Worker(source, { eval: true, workerData: { options, attached: attach(ort, { allocator }) } });
+    onTestFinished(() => worker.terminate());
+    await once(worker, 'message');
+    return worker;
+  }
+
+  test('sleep() is refused while a worker that never called attach() has a session', async () => {
+    const allocator = new ca.Allocator();
+    const worker = await runningWorker(allocator, 'workerData.attached');
+    await expect(allocator.sleep()).rejects.toThrow(/never called attach\(\)/);
+    worker.postMessage('stop');
+    expect(new Set((await once(worker, 'message'))[0])).toEqual(new Set(['ran']));
+    await allocator.sleep();
+  });
+
+  test.each([{}, { preferredOutputLocation: 'cpu' }])(
+    "sleep() lets a worker's run finish first: %o",
+    async (options) => {
+      const allocator = new ca.Allocator();
+      const worker = await runningWorker(allocator, 'attach(ort, workerData.attached)', options);
+      const [[outcomes]] = await Promise.all([once(worker, 'message'), allocator.sleep()]);
+      expect([outcomes[0], outcomes.at(-1), allocator.stats().reservedBytes]).toEqual(['ran', 'ERR_INVALID_STATE', 0]);
+    },
+  );
+
   test('a shape needs no more the second time', async () => {
     const session = await load(attach(ort));
     await run(session, [8, 256]);
@@ -292,7 +369,8 @@ describe.each(MODES)('a cuda pool with %s', (_, virtualMemory) => {
     const other = registeredAllocator('Cuda', 1);
     const [here, there] = [cuda.alloc(100), other.alloc(3 * MiB)];
     expect([here % 256n, there % 256n, cuda.alloc(0)]).toEqual([0n, 0n, 0n]);
-    await expectRightAnswers(await load({ ...options, executionProviders: ['cpu'] }));
+    await expect(load({ ...options, executionProviders: ['cpu'] })).rejects.toThrow('the pool is on GPU 1');
+    await expectRightAnswers(await load({ extra: options.extra }));
     expect(ca.stats()).toMatchObject({ allocs: 1, requestedBytes: 100 });
     expect(allocator.stats()).toMatchObject({ allocs: 1, requestedBytes: 3 * MiB });
 

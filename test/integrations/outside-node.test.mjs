@@ -17,9 +17,17 @@ const binary = require('node-gyp-build').path(ROOT);
 function allocateFromPython(sizes, env) {
   const script = `
 import ctypes, sys
-alloc = ctypes.CDLL(sys.argv[1]).cuda_allocator_torch_alloc
-alloc.restype, alloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p]
-print([int(bool(alloc(int(size), 0, None))) for size in sys.argv[2:]])`;
+from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_size_t, c_void_p
+get_api = ctypes.CDLL(sys.argv[1]).cuda_allocator_get_api
+get_api.restype = POINTER(c_void_p)
+table = get_api(3)
+alloc = CFUNCTYPE(c_int, POINTER(c_void_p), c_size_t, c_int, c_int, c_void_p)(table[1])
+last_error = CFUNCTYPE(c_char_p)(table[7])
+def granted(size):
+    status = alloc(ctypes.byref(c_void_p()), size, 1, 0, None)
+    if status: print(last_error().decode(), file=sys.stderr)
+    return int(status == 0)
+print([granted(int(size)) for size in sys.argv[2:]])`;
   const result = runSync('python3', ['-c', script, binary, ...sizes], { env: { ...BACKENDS.cuda, ...env } });
   return { granted: JSON.parse(outputOf(result)), stderr: result.stderr };
 }
@@ -45,8 +53,8 @@ test('a misspelt variable is named, and no other', () => {
 test('a recording is made', () => {
   const folder = mkdtempSync(join(tmpdir(), 'outside-node-'));
   onTestFinished(() => rmSync(folder, { recursive: true }));
-  allocateFromPython([12345], { CUDA_ALLOCATOR_RECORD: join(folder, 'trace.csv') });
-  expect(readFileSync(join(folder, 'trace.csv'), 'utf8')).toMatch(/^a,\d+,12345,/m);
+  allocateFromPython([12288], { CUDA_ALLOCATOR_RECORD: join(folder, 'trace.csv') });
+  expect(readFileSync(join(folder, 'trace.csv'), 'utf8')).toMatch(/^a,\d+,12288,/m);
 });
 
 test('native code reads every variable as JavaScript does', async () => {

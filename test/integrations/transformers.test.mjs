@@ -207,11 +207,21 @@ test.each([
   [{ sessionOptions: {} }, /Did you mean 'session_options'/],
   [{ session_options: 1 }, /session_options to be an object/],
   [{ session_options: { executionProviders: ['cpu'] } }, /executionProviders to be left out/],
-  [{ device: 'cuda' }, /device to be an integer/],
+  [{ device: true }, /device to be an integer/],
+  [{ alocator: {} }, /Did you mean 'allocator'/],
   [{ allocator: {} }, /allocator to be an Allocator/],
 ])('attach(%j) is a TypeError', (options, message) => {
   expect(() => attach(options)).toThrow(TypeError);
   expect(() => attach(options)).toThrow(message);
+});
+
+test("attach() takes the model's own options whole", async () => {
+  const options = attach({ dtype: 'fp32', device: 'cpu', session_options: { intraOpNumThreads: 1 } });
+  expect(options).toMatchObject({ dtype: 'fp32', device: 'cpu' });
+  loaded.push(await transformers.pipeline('text-generation', DECODER, options));
+  await loaded[0]('The cache', { max_new_tokens: 2 });
+  expect(ca.stats().allocs).toBeGreaterThan(0);
+  await expect(loadDecoder(attach({ device: 'cuda' }))).rejects.toMatchObject({ code: 'ERR_INVALID_ARG_VALUE' });
 });
 
 describe('finding transformers.js', () => {

@@ -3,7 +3,6 @@
 #include <napi.h>
 // The next two must follow Node-API.
 #include <cuda_allocator_torch.h>
-#include <dlfcn.h>
 
 // libtorch's umbrella headers take minutes to compile.
 #include <ATen/cuda/CUDAGraph.h>
@@ -40,13 +39,16 @@ Napi::BigInt address(Info info, const void* pointer) {
   return Napi::BigInt::New(info.Env(), reinterpret_cast<uint64_t>(pointer));
 }
 
-// What a program gets from the binary's two exported functions alone.
-void installBare(const std::string& path) {
+// A plain pluggable allocator over the pools, to show which programs need the header's hooks.
+void installBare(const cuda_allocator_api* api) {
   namespace pluggable = torch::cuda::CUDAPluggableAllocator;
-  void* binary = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
   pluggable::changeCurrentAllocator(pluggable::createCustomAllocator(
-      reinterpret_cast<decltype(&cuda_allocator_torch_alloc)>(dlsym(binary, "cuda_allocator_torch_alloc")),
-      reinterpret_cast<decltype(&cuda_allocator_torch_free)>(dlsym(binary, "cuda_allocator_torch_free"))));
+      [api](size_t bytes, int device, cudaStream_t stream) {
+        void* pointer = nullptr;
+        api->alloc(&pointer, bytes, CUDA_ALLOCATOR_BACKEND_CUDA, device, stream);
+        return pointer;
+      },
+      [api](void* pointer, size_t /*bytes*/, int /*device*/, cudaStream_t /*stream*/) { api->free(pointer); }));
 }
 
 // Exports `body`. libtorch's exceptions become errors that are named for their type.
@@ -94,6 +96,12 @@ void addStreamsAndGraphs(Napi::Object to) {
     streams.push_back(c10::cuda::getStreamFromPool());
     return streams.size() - 1;
   });
+  add(to, "externalStream", [](Info in) {
+    bool lossless = false;
+    const uint64_t handle = in[0].As<Napi::BigInt>().Uint64Value(&lossless);
+    streams.push_back(c10::cuda::getStreamFromExternal(reinterpret_cast<cudaStream_t>(handle), 0));
+    return streams.size() - 1;
+  });
   add(to, "handle", [](Info in) { return address(in, stream(in[0]).stream()); });
   add(to, "setStream", [](Info in) { c10::cuda::setCurrentCUDAStream(stream(in[0])); });
   add(to, "waitStream", [](Info in) {
@@ -119,7 +127,7 @@ void addAllocator(Napi::Object to) {
     old.version = 1;
     cuda_allocator_torch::install(&old);
   });
-  add(to, "installBare", [](Info in) { installBare(in[0].ToString()); });
+  add(to, "installBare", [](Info in) { installBare(cuda_allocator_api_from_value(in.Env(), in[0])); });
   add(to, "emptyCache", [](Info) { caching::emptyCache(); });
   add(to, "emptyAcceleratorCache", [](Info) { c10::getDeviceAllocator(at::kCUDA)->emptyCache(); });
   add(to, "setMemoryFraction", [](Info in) { caching::setMemoryFraction(in[0].ToNumber(), 0); });

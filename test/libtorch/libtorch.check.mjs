@@ -13,7 +13,7 @@ describe.concurrent.each(Object.entries(scenarios))('%s', (name, { allocator = '
   });
 
   if (!bare) return;
-  test('fails with only the two bare functions', async ({ expect }) => {
+  test('fails with a plain pluggable allocator', async ({ expect }) => {
     const { status, stderr } = await run(name, 'bare');
     expect(stderr).toMatch(bare);
     expect(status).not.toBe(0);

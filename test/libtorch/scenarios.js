@@ -1,5 +1,5 @@
 // Programs that use libtorch. Each needs a process of its own: node scenarios.js NAME header|bare|none
-// `bare` is how the program fails with only the binary's two functions installed. No kernel computes, so the programs
+// `bare` is how the program fails with a plain pluggable allocator over the pools. No kernel computes, so the programs
 // move their bytes with copies.
 const assert = require('node:assert/strict');
 
@@ -68,6 +68,25 @@ const scenarios = {
       const ptr = torch.ptr(tensor);
       for (const each of [tensor, sum, torch.empty(0), torch.empty(0)]) torch.drop(each);
       assert.equal(ca.alloc(3 * MiB).ptr, ptr);
+    },
+  },
+  'a tensor may outlive its external stream': {
+    bare: /simulated driver: /,
+    run() {
+      torch.drop(torch.empty(1));
+      const handle = sim.createStream();
+      const tensor = on(torch.externalStream(handle), () => filled(200 * MiB, 3));
+      sim.destroyStream(handle);
+      torch.drop(tensor);
+      assert.equal(torch.read(filled(200 * MiB, 4)), 4);
+    },
+  },
+  'tensors are aligned to 512 bytes': {
+    run() {
+      for (const bytes of [1, 256, 257, 700, 1]) {
+        ca.alloc(bytes).keep();
+        assert.equal(torch.ptr(torch.empty(bytes)) % 512n, 0n);
+      }
     },
   },
   'running out throws, and the program goes on': {
@@ -276,8 +295,8 @@ const scenarios = {
   'installing refuses a wrong table, and may be repeated': {
     allocator: 'none',
     run() {
-      assert.throws(() => torch.install({}), /version 2 or later/);
-      assert.throws(() => torch.installFromOldPackage(), /version 2 or later/);
+      assert.throws(() => torch.install({}), /version 3 or later/);
+      assert.throws(() => torch.installFromOldPackage(), /version 3 or later/);
       torch.install(addon.api());
       const tensor = filled(MiB, 1);
       torch.install(addon.api());
@@ -328,7 +347,7 @@ if (require.main === module) {
   addon = require('cuda-allocator/addon');
   torch = require('../../out/libtorch/addon.node');
   if (allocator === 'header') torch.install(addon.api());
-  if (allocator === 'bare') torch.installBare(addon.binaryPath());
+  if (allocator === 'bare') torch.installBare(addon.api());
   scenarios[name].run();
 }
 

@@ -69,7 +69,7 @@ describe('dropped buffers', () => {
 
   test('are reclaimed after an ordinary collection, with no further call', async () => {
     ca.configure({ maxCached: 0 });
-    (() => void ca.alloc(64 * MiB, { label: 'forgotten' }).ptr)();
+    (() => void ca.alloc(64 * MiB, { label: 'forgotten' }))();
     await collectUntil(() => sim.usage().bytes === 0);
     expect(ca.summary()).toMatch(/Dropped without free[\s\S]*64.* MiB +forgotten/);
   });
@@ -120,7 +120,9 @@ describe('dropped buffers', () => {
   });
 });
 
-describe('a raw pointer', () => {
+describe("under collect: 'all', a raw pointer", () => {
+  beforeEach(() => ca.configure({ collect: 'all' }));
+
   test.each(['ptr', 'address'])('from %s protects its buffer until the event loop turns', async (property) => {
     const read = () => ca.alloc(600 * MiB)[property];
     read();
@@ -144,7 +146,7 @@ describe('a raw pointer', () => {
   test('is never handed out twice in a turn, even by optimised code', () => {
     const result = inProcess(
       async () => {
-        fresh({ capacity: GiB });
+        fresh({ capacity: GiB }, { collect: 'all' });
         function pair(bytes) {
           const a = ca.alloc(bytes);
           const first = a.ptr;
@@ -169,7 +171,7 @@ describe('a raw pointer', () => {
 
   test('that was spared is reclaimed once the turn ends, though nothing else wakes the thread', () => {
     const bytes = inProcess(async () => {
-      fresh({ capacity: GiB }, { maxCached: 0 });
+      fresh({ capacity: GiB }, { maxCached: 0, collect: 'all' });
       const watcher = startWorker(() => {
         const timer = setInterval(() => {
           if (ca.stats().collected === 0 || ca.stats().reservedBytes > 0) return;

@@ -20,7 +20,7 @@ beforeEach(() => fresh({ capacity: GiB }));
 
 test('dead buffers do not pile up in a loop that yields, and are counted apart from freed ones', async () => {
   for (let i = 0; i < 1000; i++) {
-    expect(ca.alloc(64 * MiB).ptr).toBeGreaterThan(0n);
+    ca.alloc(64 * MiB).fill(1, 0, 8);
     await turn();
   }
   ca.alloc(KiB).free();

@@ -12,14 +12,13 @@ test('liveBuffers() and freeAll() cover the default pools, or one private pool',
   const small = ca.alloc(KiB, { device: 1 }).keep();
   const large = ca.alloc(8 * MiB, { label: 'weights' });
   const pinned = ca.allocPinned(16);
-  const { bytes } = pinned;
   expect(ca.liveBuffers()).toEqual([
     { ptr: large.ptr, byteLength: 8 * MiB, device: 0, label: 'weights' },
     { ptr: small.ptr, byteLength: KiB, device: 1 },
     { ptr: pinned.ptr, byteLength: 16, device: 0, pinned: true },
   ]);
   expect(ca.freeAll()).toBe(3);
-  expect([small.freed, large.freed, own.freed, bytes.length]).toEqual([true, true, false, 0]);
+  expect([small.freed, large.freed, own.freed, pinned.freed]).toEqual([true, true, false, true]);
   expect(pool.liveBuffers()).toEqual([{ ptr: own.ptr, byteLength: 2 * MiB, device: 0 }]);
   expect([pool.freeAll(), pool.freeAll(), ca.freeAll()]).toEqual([1, 0, 0]);
   pool.emptyCache();

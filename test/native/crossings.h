@@ -83,7 +83,7 @@ class Crossings {
     expect(!retains(*pool_), "a retaining pool to refuse a shareable buffer");
     const std::uint8_t stamp = anyByte();
     copies::fill(owner, stamp, 0, 1);
-    const sharing::Token token = sharing::share(owner).value();  // NOLINT(bugprone-unchecked-optional-access)
+    const sharing::Token token = sharing::share(owner);
     const std::string id(token.header.id.begin(), token.header.id.end());
     Temporary opener(sharing::open(token.path, id, static_cast<int>(choose_(2))));
     expect(opener.block->requested() == block->requested(), "an opened buffer to be as long as its owner");

@@ -1,22 +1,23 @@
-import { mkdtempSync, readFileSync, rmSync, statSync } from 'node:fs';
+import { mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeEach, expect, test, vi } from 'vitest';
 import { readTrace } from '../../dist/trace/read.js';
 import { ca, fresh, GiB, MiB, runScript, thrownBy } from '../support/harness.js';
+import { BACKENDS, outputOf, ROOT, runNodeSync } from '../support/programs.js';
 
 const folder = mkdtempSync(join(tmpdir(), 'record-'));
 const file = join(folder, 'trace.csv');
 afterAll(() => rmSync(folder, { recursive: true }));
 beforeEach(() => fresh({ capacity: GiB }));
 
-/** The rows without their times. */
+/** The rows without their times, or the empty `escaped` cell. */
 const rows = () =>
   readFileSync(file, 'utf8')
     .trimEnd()
     .split('\n')
     .slice(1)
-    .map((row) => row.replace(/^((?:[^,]*,){5})\d+,/, '$1'));
+    .map((row) => row.replace(/^((?:[^,]*,){5})\d+,,/, '$1'));
 
 test('a trace has the live buffers, then streams, devices, labels, failures and the end of each outermost scope', async () => {
   const early = ca.alloc(100);
@@ -90,6 +91,53 @@ test.each([
       globalThis.held = ca.alloc(20); ${ending} });`;
   expect(runScript(script, { env: { CUDA_ALLOCATOR_RECORD: file } }).status).toBe(status);
   expect([rows()[0], rows().at(-1)]).toEqual(['a,0,10,0,0,', last]);
+});
+
+test.each([
+  ['at once', 'for (let i = 0; i < 3; i++) cluster.fork();'],
+  ['in turn', "let left = 2; cluster.fork(); cluster.on('exit', () => left-- > 0 && cluster.fork());"],
+])('cluster workers that run %s each get a whole file', async (_, forks) => {
+  const own = mkdtempSync(join(folder, 'cluster-'));
+  const script = `const [cluster, ca] = ['node:cluster', ${JSON.stringify(ROOT)}].map(require);
+    if (cluster.isPrimary) { ${forks} } else {
+      for (let i = 0; i < 5000; i++) ca.alloc(cluster.worker.id).free();
+      console.log(process.pid);
+      setTimeout(() => process.exit(), 300);
+    }`;
+  writeFileSync(`${own}.cjs`, script);
+  const env = { ...BACKENDS.host, CUDA_ALLOCATOR_RECORD: join(own, 'trace.csv') };
+  const pids = outputOf(runNodeSync([`${own}.cjs`], { env })).split('\n');
+  const names = readdirSync(own).sort();
+  expect(names.map((name) => name.replace(new RegExp(`\\.(${pids.join('|')})\\.`), '.PID.'))).toEqual([
+    'trace.PID.csv',
+    'trace.PID.csv',
+    'trace.csv',
+  ]);
+  const traces = await Promise.all(names.map((name) => readTrace(join(own, name))));
+  expect(traces.map(({ events, peakLiveBytes, warnings }) => [peakLiveBytes, events, warnings]).sort()).toEqual(
+    [1, 2, 3].map((bytes) => [bytes, 10_000, []]),
+  );
+});
+
+test('a process leaves alone a file that another is recording to, and replaces it afterwards', () => {
+  const recording = ca.record(file);
+  ca.alloc(7).free();
+  const record = () => runScript('ca.alloc(9).free()', { env: { CUDA_ALLOCATOR_RECORD: file } });
+  expect(record().stderr).toMatch(/records to .*trace\.\d+\.csv/);
+  recording.stop();
+  expect(rows()[0]).toBe('a,0,7,0,0,');
+  expect([record().stderr, rows()]).toEqual(['', ['a,0,9,0,0,', 'f,0,,,0,']]);
+});
+
+test('a label that a spreadsheet would run stays text, and reads back unchanged', async () => {
+  const labels = ['=1+1', '+1', '-2', '@SUM(A1)', "'=1", "'quoted'", 'a;=1+1', 'a; -b;c', '"=1', 'plain = text'];
+  const recording = ca.record(file);
+  for (const label of [...labels, '\t=2']) ca.alloc(1, { label }).free();
+  recording.stop();
+  const text = readFileSync(file, 'utf8');
+  expect(text).toContain(`,1,"'=1+1"\n`);
+  expect(text).not.toMatch(/(,"|;)[\s"]*[=+\-@]/);
+  expect((await readTrace(file)).labels).toEqual(['', ...labels, '=2']);
 });
 
 test('a bad path in the variable names it', () => {

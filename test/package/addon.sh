@@ -10,7 +10,5 @@ node use.cjs
 
 for binary in node_modules/cuda-allocator/prebuilds/*/*.node; do
   if [[ $binary == *win32* ]]; then objdump -p "$binary"; else readelf --wide --dyn-syms "$binary"; fi >symbols.txt
-  for name in get_api torch_alloc torch_free; do
-    grep -q " cuda_allocator_$name\$" symbols.txt || fail "$binary does not export cuda_allocator_$name"
-  done
+  grep -q ' cuda_allocator_get_api$' symbols.txt || fail "$binary does not export cuda_allocator_get_api"
 done

@@ -13,7 +13,7 @@ diff <(cd "$root" && find native -type f | sort) <(find native -type f | sort) |
 
 say 'Links stay inside the package'
 # Each argument is a Markdown file, or a folder of them.
-node "$here/links.cjs" README.md docs
+node "$here/links.cjs" README.md CHANGELOG.md docs
 
 for binary in prebuilds/linux-{x64,arm64}/cuda-allocator.glibc.node; do
   say "$binary"

@@ -64,12 +64,13 @@ test('the bytes stay on the device if there is room, and go through the host if 
 test('if others take the room half way, calls throw until there is room, and no byte is lost', () => {
   const survivors = strandAndFillDevice();
   sim.failCall({ name: 'cuMemCreate', code: 2, times: Infinity });
-  for (const call of [() => ca.compact(), () => survivors[0].read(), () => ca.alloc(1)]) {
+  for (const call of [() => ca.compact(), () => survivors[0].read(), () => survivors[0].ptr, () => ca.alloc(1)]) {
     expect(thrownBy(call)).toMatchObject({ code: 'ERR_INVALID_STATE', message: expect.stringMatching(/are safe/) });
     expect(ca.stats().reservedBytes).toBe(sim.usage().bytes);
     validate();
   }
   sim.reset();
+  expect([survivors[0].ptr > 0n, sim.calls().cuMemMap > 0]).toEqual([true, true]); // the read puts them back
   checkMarks(survivors);
   validate();
 });
@@ -115,11 +116,13 @@ test.each(['our own', 'a borrowed', 'a blocking'])('it does nothing while %s str
   const own = new ca.Stream();
   const handle = kind === 'our own' ? own.handle : sim.createStream({ blocking: kind === 'a blocking' });
   const stream = kind === 'a borrowed' ? ca.Stream.from(handle) : own;
+  const temporary = new ca.Allocator({ retain: true });
   sim.beginCapture(handle);
-  const temporary = ca.alloc(16, { stream });
+  const output = temporary.alloc(16, { stream });
   expect(ca.compact()).toBe(0);
   expect(sim.endCapture(handle)).toBe(0);
-  temporary.free();
+  output.free();
+  temporary.close();
   expect(ca.compact()).toBeGreaterThan(0);
   checkMarks(survivors);
   stream.close();

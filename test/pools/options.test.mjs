@@ -150,3 +150,10 @@ test.each([
     expect(message).toMatch(new RegExp(`^Expected ${variable} .* received '${value}'`));
   }
 });
+
+test("an Allocator refuses pinnedLimit, which would change the whole process's", () => {
+  const { limitBytes } = ca.pinnedStats();
+  for (const set of [(options) => new ca.Allocator(options), (options) => new ca.Allocator().configure(options)])
+    expect(() => set({ pinnedLimit: MiB })).toThrow(/Pass it to configure\(\)/);
+  expect(ca.pinnedStats().limitBytes).toBe(limitBytes);
+});

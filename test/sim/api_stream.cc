@@ -48,6 +48,7 @@ SIM_EXPORT CUresult cuStreamWaitEvent(CUstream handle, CUevent eventHandle, unsi
 SIM_EXPORT CUresult cuStreamGetCtx(CUstream handle, CUcontext* context) {
   return call(__func__, kPlain, [&] {
     const StreamPtr stream = streams().get(handle);
+    captures().checkNotCaptured(*stream);
     deref(context) = stream->green ? reinterpret_cast<CUcontext>(stream->green) : contextOf(stream->device);
   });
 }
@@ -55,6 +56,7 @@ SIM_EXPORT CUresult cuStreamGetCtx(CUstream handle, CUcontext* context) {
 SIM_EXPORT CUresult cuStreamGetCtx_v2(CUstream handle, CUcontext* context, CUgreenCtx* green) {
   return call(__func__, kPlain, [&] {
     const StreamPtr stream = streams().get(handle);
+    captures().checkNotCaptured(*stream);
     deref(context) = contextOf(stream->device);
     deref(green) = stream->green;
   });
@@ -63,6 +65,8 @@ SIM_EXPORT CUresult cuStreamGetCtx_v2(CUstream handle, CUcontext* context, CUgre
 SIM_EXPORT CUresult cuStreamGetId(CUstream handle, unsigned long long* id) {
   return call(__func__, kPlain, [&] {
     failIf(config().driverVersion < 12000, CUDA_ERROR_NOT_SUPPORTED);  // an older driver would lack the symbol
-    deref(id) = streams().get(handle)->id;
+    const StreamPtr stream = streams().get(handle);
+    captures().checkNotCaptured(*stream);
+    deref(id) = stream->id;
   });
 }

@@ -35,10 +35,13 @@ describe.each(MODES)('with %s', (_, virtualMemory) => {
     test('through allocations and frees', async () => {
       const { stream, handle } = foreignStream({ blocking });
       const own = new ca.Stream();
+      const retaining = new ca.Allocator({ retain: true, virtualMemory });
+      const earlier = SIZES.map((size) => ca.alloc(size, { stream }));
       sim.beginCapture(handle);
-      for (const on of [undefined, own, stream]) {
-        for (const size of SIZES) ca.alloc(size, { stream: on }).free();
-        const shared = ca.alloc(MiB, { stream: on });
+      for (const buffer of earlier) buffer.free();
+      for (const [pool, on] of [[ca], [ca, own], [retaining, stream]]) {
+        for (const size of SIZES) pool.alloc(size, { stream: on }).free();
+        const shared = pool.alloc(MiB, { stream: on });
         shared.recordStream(stream);
         shared.free();
       }
@@ -55,12 +58,14 @@ describe.each(MODES)('with %s', (_, virtualMemory) => {
       const { stream, handle } = foreignStream({ blocking });
       ca.alloc(300 * MiB).free();
       const live = ca.alloc(400 * MiB, { stream });
+      const retaining = new ca.Allocator({ retain: true, virtualMemory });
       sim.beginCapture(handle);
-      ca.alloc(100 * MiB, { stream }).free();
+      retaining.alloc(100 * MiB, { stream }).free();
       expect(thrownBy(() => ca.alloc(700 * MiB)).code).toBe('ERR_OUT_OF_MEMORY');
-      expect(thrownBy(() => ca.alloc(700 * MiB, { stream })).code).toBe('ERR_OUT_OF_MEMORY');
+      expect(thrownBy(() => retaining.alloc(700 * MiB, { stream })).code).toBe('ERR_OUT_OF_MEMORY');
       expect(sim.endCapture(handle)).toBe(0);
       live.free();
+      retaining.close();
       expect(ca.alloc(700 * MiB).byteLength).toBe(700 * MiB);
     });
 
@@ -79,6 +84,13 @@ describe.each(MODES)('with %s', (_, virtualMemory) => {
       await waiting;
       expect(sim.endCapture(handle)).toBe(0);
       await until(() => ca.stats().reservedBytes === 0);
+    });
+
+    test('through borrowing the stream', () => {
+      const { handle } = foreignStream({ blocking });
+      sim.beginCapture(handle);
+      expect(ca.Stream.from(handle).handle).toBe(handle);
+      expect(sim.endCapture(handle)).toBe(0);
     });
 
     test('through calls that would wait, which are refused', async () => {
@@ -137,8 +149,9 @@ describe.each(MODES)('with %s', (_, virtualMemory) => {
   test('a capture on a stream of ours stays valid', async () => {
     ca.configure({ maxCached: 0 });
     const stream = new ca.Stream();
+    const earlier = ca.alloc(64 * MiB, { stream });
     sim.beginCapture(stream.handle);
-    ca.alloc(64 * MiB, { stream }).free();
+    earlier.free();
     ca.alloc(64 * MiB).free();
     ca.emptyCache();
     await pause();

@@ -97,12 +97,16 @@ test('the capture stays valid if nothing of ours outlives the close', async () =
 
 test('memory returns from a stream that a worker left in mid-capture', async () => {
   const { handle } = foreignStream();
-  sim.beginCapture(handle);
   const worker = startWorker((handle) => {
     globalThis.stream = ca.Stream.from(handle);
     globalThis.buffer = ca.alloc(4 * MiB, { stream });
+    const { parentPort } = require('node:worker_threads');
+    parentPort.on('message', () => parentPort.postMessage(ca.Stream.from(handle).closed));
   }, handle);
   await worker.result;
+  sim.beginCapture(handle);
+  worker.postMessage('look');
+  await new Promise((resolve) => worker.once('message', resolve));
   await worker.terminate();
   expect(sim.endCapture(handle)).toBe(0);
   expect(ca.emptyCache()).toBe(4 * MiB);

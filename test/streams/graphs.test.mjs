@@ -154,6 +154,75 @@ describe.each(MODES)('with %s', (_, virtualMemory) => {
     expect([first.replay(1), second.replay(2), pool.stats().reservedBytes]).toEqual([[1], [2], reservedBytes]);
   });
 
+  test('a capture on another stream reuses them too', () => {
+    const pool = retaining();
+    const first = capture(pool, new ca.Stream());
+    const { reservedBytes } = pool.stats();
+    const second = capture(pool, new ca.Stream());
+    expect([first.replay(1), second.replay(2)]).toEqual([[1], [2]]);
+    expect(pool.stats().reservedBytes).toBeLessThanOrEqual(reservedBytes + 2 * MiB);
+  });
+
+  test('a capture uses the memory that its warm-up left cached', () => {
+    const [pool, stream] = [retaining(), new ca.Stream()];
+    ca.scope(() => void [KiB, KiB, ...SIZES].map((size) => pool.alloc(size, { stream })));
+    const { reservedBytes } = pool.stats();
+    expect([capture(pool, stream).replay(1), pool.stats().reservedBytes]).toEqual([[1], reservedBytes]);
+  });
+
+  describe.each([
+    ['a stream of ours', () => new ca.Stream()],
+    ['a borrowed stream', () => foreignStream().stream],
+  ])('on %s', (_, open) => {
+    test('an ordinary pool refuses to allocate during a capture, which stays valid', async () => {
+      const stream = open();
+      ca.alloc(MiB, { stream }).free();
+      const growing = ca.alloc(KiB, { stream, maxByteLength: MiB });
+      const refused = { code: 'ERR_INVALID_STATE', message: expect.stringContaining('retain: true') };
+      sim.beginCapture(stream.handle);
+      for (const options of [{}, { maxByteLength: 2 * MiB }, { shareable: true }])
+        expect(thrownBy(() => ca.alloc(MiB, { stream, ...options }))).toMatchObject(refused);
+      expect(thrownBy(() => growing.resize(MiB))).toMatchObject(refused);
+      await expect(ca.allocAsync(MiB, { stream })).rejects.toMatchObject(refused);
+      expect(sim.endCapture(stream.handle)).toBe(0);
+      expect(ca.alloc(MiB, { stream }).freed).toBe(false);
+    });
+
+    test("no later buffer gets a temporary's memory, however it was freed", async () => {
+      const [pool, stream, side] = [retaining(), open(), new ca.Stream()];
+      const earlier = pool.alloc(4 * MiB, { stream });
+      let output;
+      const graph = sim.captureGraph(stream.handle, () => {
+        const [plain, recorded] = [KiB, 40 * MiB].map((size) => pool.alloc(size, { stream }));
+        output = pool.alloc(4 * MiB, { stream });
+        recorded.recordStream(side);
+        for (const buffer of [earlier, plain, recorded, output]) buffer.fill(0xee);
+        for (const buffer of [earlier, plain, recorded]) buffer.free();
+      });
+      output.free();
+      await Promise.all([stream.synchronize(), side.synchronize()]);
+      await until(() => pool.stats().pendingBytes === 0);
+      const later = [stream, side, undefined].flatMap((on) => SIZES.map((size) => pool.alloc(size, { stream: on })));
+      for (const buffer of later) buffer.write(new Uint8Array(KiB).fill(1));
+      sim.launchGraph(graph, stream.handle);
+      await stream.synchronize();
+      expect(later.flatMap((buffer) => distinct(buffer.read(new Uint8Array(KiB))))).toEqual(later.map(() => 1));
+      expect(thrownBy(() => pool.alloc(256 * MiB - pool.stats().reservedBytes + 30 * MiB)).code).toBe(
+        'ERR_OUT_OF_MEMORY',
+      );
+      validate(pool);
+    });
+  });
+
+  test('buffers that come and go after a capture reuse their own memory', () => {
+    const [pool, stream] = [retaining(), new ca.Stream()];
+    capture(pool, stream);
+    pool.alloc(40 * MiB, { stream }).free();
+    const { reservedBytes } = pool.stats();
+    for (let round = 0; round < 20; round++) pool.alloc(40 * MiB, { stream }).free();
+    expect(pool.stats().reservedBytes).toBe(reservedBytes);
+  });
+
   test('a dropped retaining Allocator stays open until shutdown()', async () => {
     const stream = new ca.Stream();
     const graph = (() => capture(retaining(), stream).graph)();
@@ -164,9 +233,11 @@ describe.each(MODES)('with %s', (_, virtualMemory) => {
   });
 });
 
-test('without retain, the same graph loses its memory', () => {
+test('the simulated driver notices a graph that has lost its memory', () => {
   const { signal, stderr } = runScript(`const [pool, stream] = [new ca.Allocator(), new ca.Stream()];
-    const graph = sim.captureGraph(stream.handle, () => ca.scope(() => pool.alloc(MiB, { stream }).fill(1)));
+    const buffer = pool.alloc(MiB, { stream });
+    const graph = sim.captureGraph(stream.handle, () => buffer.fill(1));
+    buffer.free();
     pool.emptyCache();
     sim.launchGraph(graph, stream.handle);`);
   expect([signal, stderr]).toEqual(['SIGABRT', expect.stringContaining('simulated driver')]);

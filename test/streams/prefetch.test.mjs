@@ -34,6 +34,34 @@ function expectNothingHeld() {
   expect([ca.stats().reservedBytes, ca.pinnedStats().reservedBytes]).toEqual([0, 0]);
 }
 
+describe('a source that has freed a pinned batch', () => {
+  /** Notes, as each batch is loaded, whether the upload of the one before is still under way. */
+  function* load(count, overlapped, keeps = () => false) {
+    let pinned;
+    for (let index = 0; index < count; index++) {
+      if (!pinned || pinned.freed) pinned = ca.allocPinned(KiB);
+      pinned.write(filled(KiB, index));
+      yield pinned;
+      if (keeps(index)) continue;
+      pinned.free();
+      overlapped.push(ca.pinnedStats().pendingBytes > 0);
+    }
+  }
+
+  test('is from then on resumed while its batches are uploaded', async () => {
+    sim.configure({ copyMicros: 300_000 });
+    const overlapped = [];
+    for await (const _ of ca.prefetch(load(3, overlapped)));
+    expect(overlapped).toEqual([false, true, true]);
+  });
+
+  test('is refused if it then refills one', async () => {
+    sim.configure({ copyMicros: 300_000 });
+    const batches = ca.prefetch(load(3, [], (index) => index > 0));
+    await expect(Array.from({ length: 3 }, () => batches.next()).at(-1)).rejects.toThrow(/Free every batch, or none/);
+  });
+});
+
 describe.each(['cuda', 'host'])('on the %s backend', (backend) => {
   beforeEach(() => fresh({ randomDelayMicros: 300 }, { backend }));
 
@@ -58,6 +86,21 @@ describe.each(['cuda', 'host'])('on the %s backend', (backend) => {
     }
     expect(seen).toEqual([1.5, 2, 7, 0]);
     expectNothingHeld();
+  });
+
+  test.each([
+    ['itself', (pinned) => pinned],
+    ['a view of it', (pinned) => pinned.bytes.subarray(8)],
+  ])('a source may refill one pinned buffer, and yield %s', async (_, batchOf) => {
+    sim.configure({ copyMicros: 2000 });
+    function* load() {
+      const pinned = ca.allocPinned(KiB);
+      for (let index = 1; index <= 8; index++) {
+        pinned.bytes.fill(index);
+        yield batchOf(pinned);
+      }
+    }
+    expect(await firstBytes(ca.prefetch(load()))).toEqual([1, 2, 3, 4, 5, 6, 7, 8]);
   });
 
   test('takes pinned buffers, which the source may free once it is resumed', async () => {

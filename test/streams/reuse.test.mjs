@@ -11,19 +11,27 @@ describe.each(MODES)('with %s', (_, virtualMemory) => {
   test.each([
     ['the default stream', () => undefined],
     ['a stream of ours', () => new ca.Stream()],
-  ])('a block serves %s at once, with no driver call', (_, open) => {
+  ])('a block serves %s at once, and the driver is only asked about a capture', (_, open) => {
     const stream = open();
     const first = ca.alloc(4 * MiB, { stream });
     const { ptr } = first;
     sim.hold(stream?.handle ?? 0);
     first.fill(1);
-    const calls = sim.totalCalls();
+    sim.startLog();
     first.free();
     for (let round = 0; round < 100; round++) {
       const buffer = ca.alloc(4 * MiB, { stream });
       expect(buffer.ptr).toBe(ptr);
       buffer.free();
     }
+    expect(sim.log().map(({ name }) => name)).toEqual(Array(stream ? 100 : 0).fill('cuStreamIsCapturing'));
+  });
+
+  test('a hit on a stream whose handle nobody has read calls no driver', () => {
+    const stream = new ca.Stream();
+    ca.alloc(4 * MiB, { stream }).free();
+    const calls = sim.totalCalls();
+    ca.alloc(4 * MiB, { stream }).free();
     expect(sim.totalCalls()).toBe(calls);
   });
 

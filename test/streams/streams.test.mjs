@@ -156,7 +156,7 @@ describe.each(MODES)("another library's stream, with %s", (_, virtualMemory) => 
       ['the collector', collect],
       ['freeAll()', () => ca.freeAll()],
     ])('is not touched by %s, and emptyCache() waits for the device instead', async (_, reclaim) => {
-      ca.configure(options);
+      ca.configure({ ...options, collect: 'all' });
       const { stream, handle, destroy } = foreignStream();
       (() => {
         busyBuffer(stream);

@@ -9,12 +9,12 @@ const getApi = binary.func('void* cuda_allocator_get_api(uint32_t)');
 const SIGNATURES = {
   alloc: ['int', ['void*', 'size_t', 'int', 'int', 'uint64']],
   free: ['int', ['uint64']],
+  freeWithoutStream: ['int', ['uint64']],
   recordStream: ['int', ['uint64', 'int', 'uint64']],
   stats: ['int', ['int', 'void*', 'size_t']],
   emptyCache: ['int', ['void*']],
   lastError: ['str', []],
   setLimit: ['int', ['int', 'uint64']],
-  totalStats: ['int', ['int', 'void*', 'size_t']],
   resetPeaks: ['int', ['int']],
   sizeOf: ['int', ['uint64', 'void*']],
   allowPeer: ['int', ['int', 'int']],
@@ -26,14 +26,9 @@ const SIGNATURES = {
 };
 const table = Object.fromEntries(
   Object.entries(SIGNATURES).map(([name, signature], index) => {
-    const address = koffi.decode(getApi(1), 8 + 8 * index, 'void*');
+    const address = koffi.decode(getApi(3), 8 + 8 * index, 'void*');
     return [name, koffi.decode(address, koffi.proto(...signature))];
   }),
 );
 
-module.exports = {
-  getApi,
-  table,
-  torchAlloc: binary.func('uint64 cuda_allocator_torch_alloc(size_t, int, uint64)'),
-  torchFree: binary.func('void cuda_allocator_torch_free(uint64, size_t, int, uint64)'),
-};
+module.exports = { getApi, table };

@@ -60,6 +60,12 @@ describe('our format', () => {
     expect([1, 2, 3, 6].map((event) => eventAt(trace, event).resizes)).toEqual([false, true, true, false]);
   });
 
+  it('opens a version 3 trace, and removes an apostrophe only from a label that is marked as escaped', async () => {
+    const { labels, events } = await readTrace(V1.replace('trace-v1', 'trace-v3'));
+    expect([labels, events]).toEqual([['', '=1+1', 'cache'], 3]);
+    expect((await read(`op,id,bytes,label\na,0,1,"'=1+1"\n`)).labels).toEqual(['', "'=1+1"]);
+  });
+
   it('takes the greatest size as the maximum if none is given, and leaves out resizes on other devices', async () => {
     const trace = await read('op,id,bytes,device\na,0,10,0\na,1,10,1\nr,1,99,1\nr,1,98,\nr,0,30,\nr,0,5,0\n');
     expect(trace).toMatchObject({ events: 5, peakLiveBytes: 30, maxBytes: new Map([[0, 30]]) });

@@ -45,7 +45,6 @@ interface Result extends Placement {
 
 /** What `--json` prints. */
 interface Report extends BackendInUse {
-  placementBackend: 'host';
   passes: number;
   hotLoop: { bytes: number; results: { setting: string; nsPerPair: number }[] };
   patterns: { name: string; nsPerPair: number }[];
@@ -102,7 +101,6 @@ function measure(traces: Map<string, Trace>, backend: BackendInUse, show: ShowPr
     });
   return {
     ...backend,
-    placementBackend: 'host',
     passes: PASSES,
     hotLoop: {
       bytes: HOT_LOOP_BYTES,

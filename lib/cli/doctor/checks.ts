@@ -55,6 +55,7 @@ function movedHandles(rig: Rig): void {
   const joined = pool.alloc(LIMIT / 2);
   // Once the work has ended, as it has if the driver's calls waited for it, the pool may replace some handles instead.
   const mayReplace = driver.streamIdle(0n);
+  void joined.address; // until that is read, unwritten bytes read as zero
   const bytes = joined.read();
   const page = Buffer.alloc(2 * MiB, mark);
   const marked = Array.from({ length: bytes.length / page.length }, (_, index) =>

@@ -25,7 +25,6 @@ interface Result {
 /** What `--json` prints. */
 export interface Report {
   file: string;
-  placementBackend: 'host';
   passes: number;
   events: number;
   streams: number;
@@ -47,7 +46,6 @@ export function reportOf(trace: Trace, capacity: number | undefined, search: Sea
   const results = search.measured.map(resultOf).sort((a, b) => a.smallestDeviceBytes - b.smallestDeviceBytes);
   return {
     file: trace.file,
-    placementBackend: 'host',
     passes: PASSES,
     events: trace.events,
     streams: streamsInUse(trace),

@@ -15,6 +15,9 @@ inline constexpr LaneId kDefaultLane = 2;
 
 struct Lane {
   LaneId id = 0;
+  // In a retaining pool, a stream has a second lane for the memory that its captures have used. Replays go on writing
+  // there, so no other kind of lane gets those blocks.
+  bool forGraphs = false;
   std::size_t liveBlocks = 0;
   std::size_t misses = 0;          // in progress, each with a reference to this lane
   std::shared_ptr<Stream> stream;  // null where no work is queued

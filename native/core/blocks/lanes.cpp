@@ -18,8 +18,8 @@ Lanes::Lanes(std::shared_ptr<Stream> defaultStream) : mayHaveCache_(1) {
   default_->stream = std::move(defaultStream);
 }
 
-Lane& Lanes::findOrAdd(const std::shared_ptr<Stream>& stream) {
-  if (Lane* existing = find(stream.get())) return *existing;
+Lane& Lanes::findOrAdd(const std::shared_ptr<Stream>& stream, bool forGraphs) {
+  if (Lane* existing = forGraphs ? findForGraphs(stream.get()) : find(stream.get())) return *existing;
   if (vacantIds_.empty()) {
     if (byId_.size() >= std::numeric_limits<LaneId>::max()) throw std::length_error("too many streams in one pool");
     makeRoomFor(vacantIds_, byId_.size());  // so that remove() cannot fail
@@ -29,7 +29,8 @@ Lane& Lanes::findOrAdd(const std::shared_ptr<Stream>& stream) {
     vacantIds_.push_back(static_cast<LaneId>(byId_.size() - 1));
   }
   auto added = std::make_unique<Lane>();
-  byStream_.emplace(stream.get(), added.get());
+  (forGraphs ? forGraphs_ : byStream_).emplace(stream.get(), added.get());
+  added->forGraphs = forGraphs;
   added->id = vacantIds_.back();
   added->stream = stream;
   vacantIds_.pop_back();
@@ -37,8 +38,13 @@ Lane& Lanes::findOrAdd(const std::shared_ptr<Stream>& stream) {
   return *(byId_[added->id] = std::move(added));
 }
 
+void Lanes::endGraphLanes() noexcept {
+  for (const auto& [stream, lane] : forGraphs_) lane->forGraphs = false;
+  forGraphs_.clear();
+}
+
 std::unique_ptr<Lane> Lanes::remove(LaneId id) noexcept {
-  byStream_.erase(byId_[id]->stream.get());
+  if (find(byId_[id]->stream.get()) == byId_[id].get()) byStream_.erase(byId_[id]->stream.get());
   const auto place = std::ranges::find(named_, byId_[id].get());
   namedCursor_ = place - named_.begin();  // the last lane takes that place, and must not be skipped
   *place = named_.back();
@@ -58,7 +64,7 @@ Lane* Lanes::firstWithCache(std::size_t from, std::optional<SizeClass> sizeClass
     for (; bits != 0; bits &= bits - 1) {
       const int bit = std::countr_zero(bits);
       Lane* lane = byId_[(word * kWordBits) + bit].get();
-      if (lane && (sizeClass ? !lane->index(*sizeClass).empty() : lane->hasFree())) return lane;
+      if (lane && !lane->forGraphs && (sizeClass ? !lane->index(*sizeClass).empty() : lane->hasFree())) return lane;
       for (std::size_t each = 0; each < kCachedClasses; each++) {
         if (!lane || lane->free[each].empty()) byClass[each] &= ~(std::uint64_t{1} << bit);
       }

@@ -22,7 +22,14 @@ class Lanes {
     const auto found = byStream_.find(stream);
     return found == byStream_.end() ? nullptr : found->second;
   }
-  Lane& findOrAdd(const std::shared_ptr<Stream>& stream);
+  Lane* findForGraphs(const Stream* stream) {
+    const auto found = forGraphs_.find(stream);
+    return found == forGraphs_.end() ? nullptr : found->second;
+  }
+  Lane& findOrAdd(const std::shared_ptr<Stream>& stream, bool forGraphs = false);
+  const std::unordered_map<const Stream*, Lane*>& forGraphs() const { return forGraphs_; }
+  // Makes them ordinary lanes, once no graph will be replayed.
+  void endGraphLanes() noexcept;
   // The lane is returned because destroying its stream calls the driver, which must happen outside the lock.
   std::unique_ptr<Lane> remove(LaneId id) noexcept;
   template <class Visit>
@@ -41,6 +48,7 @@ class Lanes {
     mayHaveCache_[id / kWordBits][static_cast<std::size_t>(sizeClass)] |= std::uint64_t{1} << (id % kWordBits);
   }
   // The next stream's lane with free blocks, of one class or of any. It wraps around, and is null if there is none.
+  // It passes over the lanes for graphs.
   Lane* nextWithCache(std::optional<SizeClass> sizeClass) noexcept;
 
  private:
@@ -51,6 +59,7 @@ class Lanes {
   Lane* default_ = nullptr;
   std::vector<std::unique_ptr<Lane>> byId_;
   std::unordered_map<const Stream*, Lane*> byStream_;
+  std::unordered_map<const Stream*, Lane*> forGraphs_;
   std::vector<LaneId> vacantIds_;
   std::vector<Lane*> named_;
   std::size_t namedCursor_ = 0;

@@ -43,11 +43,11 @@ Block* Layout::addRegion(Address address, Bytes size, SizeClass sizeClass) noexc
   return block;
 }
 
-void Layout::moveCleanTo(Lane& lane) noexcept {
-  for (FreeIndex& clean : lanes[kCleanLane].free) {
-    while (Block* block = clean.largest()) {
-      clean.remove(block);
-      makeFree(lane, block);
+void Layout::moveFree(Lane& from, Lane& to) noexcept {
+  for (FreeIndex& index : from.free) {
+    while (Block* block = index.largest()) {
+      index.remove(block);
+      makeFree(to, block);
     }
   }
 }

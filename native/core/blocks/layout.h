@@ -70,7 +70,7 @@ class Layout {
   // A claimed block with no neighbours: a whole segment or range. Needs one spare node.
   Block* addRegion(Address address, Bytes size, SizeClass sizeClass) noexcept;
 
-  void moveCleanTo(Lane& lane) noexcept;
+  void moveFree(Lane& from, Lane& to) noexcept;
   // Moves each clean block that lies next to a stream's free block into that stream's lane.
   void joinCleanToNeighbours() noexcept;
 

@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "core/memory/retired_ranges.h"
+
 namespace cuda_allocator {
 
 void SegmentSource::free(Address address, Bytes size) const {
@@ -14,11 +16,13 @@ Bytes VirtualSource::page(Bytes atLeast) const {
 }
 
 Address VirtualSource::reserve(Bytes size, Bytes page) const {
-  try {
-    return memory_.reserveRange(size, std::has_single_bit(page) ? page : 0);
-  } catch (const BackendError& error) {
-    if (error.fatal()) throw;
-    throw NoAddresses(error);
+  for (;;) {
+    try {
+      return memory_.reserveRange(size, std::has_single_bit(page) ? page : 0);
+    } catch (const BackendError& error) {
+      if (error.fatal()) throw;
+      if (!releaseRetiredRanges()) throw NoAddresses(error);
+    }
   }
 }
 

@@ -18,8 +18,8 @@ PendingList::Prepared::Prepared(const std::vector<Fence>& fences) {
 }
 
 PendingList::Key PendingList::keyOf(const Pending& entry, const Fence& fence) {
-  return {numberOf(fence.stream.get()), entry.fate == Fate::Reuse && entry.unreached == 1, fence.ticket,
-          numberOf(&entry)};
+  const bool adoptable = entry.fate == Fate::Reuse && entry.unreached == 1 && !entry.graphLane;
+  return {numberOf(fence.stream.get()), adoptable, fence.ticket, numberOf(&entry)};
 }
 
 Fence PendingList::fenceAt(Index::const_iterator node) {

@@ -6,6 +6,7 @@
 #include <list>
 #include <map>
 
+#include "core/blocks/lane.h"
 #include "core/memory/backings.h"
 #include "core/memory/sources.h"
 #include "core/streams/stream.h"
@@ -29,6 +30,7 @@ struct Pending {
   bool isRange = false;
   bool blocked = false;        // it counts in blockedBytes
   bool endsRetention = false;  // it has no blocks, and stands for the last replays of a retaining pool's graphs
+  Lane* graphLane = nullptr;   // that its blocks go back to, while the pool retains
   Block* blocks = nullptr;
   std::shared_ptr<Handle> handle;
   std::shared_ptr<CustomSegment> custom;

@@ -58,6 +58,18 @@ std::vector<Fence> fencesOnOwnStreams(const Device& device) {
   return fences;
 }
 
+bool waitForDevices(const Devices& devices, Stream::Clock::duration seenWithin) {
+  bool all = true;
+  for (const std::shared_ptr<Device>& device : devices) {
+    if (Stream::anyCapturing(*device, seenWithin)) {
+      all = false;
+    } else {
+      device->synchronizeAll();
+    }
+  }
+  return all;
+}
+
 BackendError captureError() {
   return {BackendError::Kind::Other, 900, "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED",
           "the stream cannot be waited on while a graph is being captured"};
@@ -178,9 +190,21 @@ void Stream::catchUp() noexcept {
   if (behind) mark();
 }
 
-void Stream::lookForCapture() {
+bool Stream::lookForCapture() {
   const std::lock_guard lock(mutex_);
-  if (foreign() && handle_) askIfCapturing();
+  bool found = false;
+  ignoringFatal([&] { found = handle_ && !closed() && askIfCapturing(); });
+  return found;
+}
+
+bool Stream::lastSeenCapturing() {
+  const std::lock_guard lock(mutex_);
+  return captureAnnounced_ || seenCapturing_;
+}
+
+void Stream::forgetCapture() {
+  const std::lock_guard lock(mutex_);
+  seenCapturing_.reset();
 }
 
 Ticket Stream::markOrThrow() {
@@ -267,8 +291,7 @@ void Stream::waitForDevice(Ticket ticket, bool evenIfLastSeenCapturing) {
   }
   try {
     const Clock::duration others = transient() ? Clock::duration::max() : kLongestCapture;
-    if (anyCapturing(*device_, evenIfLastSeenCapturing ? Clock::duration::zero() : others)) return;
-    device_->synchronizeAll();
+    if (!waitForDevices({device_}, evenIfLastSeenCapturing ? Clock::duration::zero() : others)) return;
   } catch (const BackendError& error) {
     if (!error.fatal()) throw;
   }

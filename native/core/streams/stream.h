@@ -83,8 +83,13 @@ class Stream {
   void mark() noexcept;
   // Marks a foreign stream, known to be alive now, if memory was dropped on it since its last mark.
   void catchUp() noexcept;
-  // Notes whether a foreign stream, known to be alive now, is capturing.
-  void lookForCapture();
+  // Other code has its handle from now on, and so may begin a capture on it.
+  void expose() { exposed_.store(!isDefault(), std::memory_order_relaxed); }
+  // Asks the driver, if other code has the handle. A foreign stream must be known to be alive.
+  bool capturing() { return exposed_.load(std::memory_order_relaxed) && lookForCapture(); }
+  bool lastSeenCapturing();
+  // Its owner says that the capture in which it was last seen is over.
+  void forgetCapture();
   // Its owner says that a capture is about to begin, or has ended.
   void announceCapture(bool running) { captureAnnounced_ = running; }
   // As mark(), but says why it could not.
@@ -112,6 +117,7 @@ class Stream {
 
   // Live buffers that a foreign stream may still queue work on.
   void addUser() { users_.fetch_add(1, std::memory_order_relaxed); }
+  bool hasUsers() const { return users_.load(std::memory_order_relaxed) > 0; }
   void removeUser() { users_.fetch_sub(1, std::memory_order_relaxed); }
   // Memory waits for this ticket, so a foreign stream must be marked when it is next known to be alive.
   void noteUnmarked(Ticket ticket) { wanted_ = ticket; }
@@ -125,6 +131,7 @@ class Stream {
     Event event;
   };
 
+  bool lookForCapture();
   // These run under mutex_, but for eventBehind().
   bool record();
   bool recordEvent(Ticket ticket, bool captureMayBegin);
@@ -143,6 +150,7 @@ class Stream {
   std::atomic<Ticket> wanted_ = 0;
   std::atomic<std::int64_t> users_ = 0;
   std::atomic<bool> closed_ = false;
+  std::atomic<bool> exposed_ = origin_ == Origin::Foreign;
 
   std::mutex mutex_;
   std::shared_ptr<const StreamHandle> handle_;
@@ -169,6 +177,10 @@ void keepLatest(std::vector<Fence>& fences, const Fence& fence);
 
 // The work now on every stream of the device that this package created.
 std::vector<Fence> fencesOnOwnStreams(const Device& device);
+
+// Waits for all the work on each device, but not where Stream::anyCapturing(): the wait would ruin that capture.
+// Returns whether it waited for them all.
+bool waitForDevices(const Devices& devices, Stream::Clock::duration seenWithin = Stream::Clock::duration::max());
 
 BackendError captureError();
 

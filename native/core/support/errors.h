@@ -21,8 +21,14 @@ inline WrongState asleepError() { return WrongState("The allocator is asleep. Aw
 
 inline WrongState interruptedError() {
   return WrongState(
-      "Others took the device's memory while buffers were being moved. Their bytes are safe on the host, but their "
-      "pointers must not be used. Make room, and call compact() to bring them back.");
+      "Others took the device's memory while buffers were being moved. Their bytes are safe on the host. Make room, "
+      "and their next use brings them back.");
+}
+
+inline WrongState notRetainingError() {
+  return WrongState(
+      "The stream is capturing a graph, whose replays would overwrite this memory once it was reused. Allocate from "
+      "new Allocator({ retain: true }) or, in the C API, with graph_alloc.");
 }
 
 }  // namespace cuda_allocator

@@ -2,6 +2,8 @@
 // a function that takes `Value&` runs under the lock, and one that takes `Guarded<Value>&` is called without it.
 #pragma once
 
+#include <condition_variable>
+#include <mutex>
 #include <utility>
 
 #include "core/support/spin_lock.h"
@@ -20,6 +22,10 @@ class Guarded {
 
     Value* operator->() const { return &guarded_.value_; }
     Value& operator*() const { return guarded_.value_; }
+    // Call after a change that a thread in waitUntil() may be waiting for.
+    void notify() const noexcept {
+      if (guarded_.waiters_ > 0) guarded_.changed_.notify_all();
+    }
 
    private:
     Guarded& guarded_;
@@ -31,9 +37,20 @@ class Guarded {
   // A temporary guard holds the lock to the end of its statement, so that statement must not take it again.
   Guard lock() noexcept { return Guard(*this); }
 
+  // Blocks until `done`, which runs under the lock, is true of the value.
+  template <class Done>
+  void waitUntil(Done done) {
+    std::unique_lock held(lock_);
+    waiters_++;
+    changed_.wait(held, [&] { return done(value_); });
+    waiters_--;
+  }
+
  private:
   SpinLock lock_;
   Value value_;
+  unsigned waiters_ = 0;
+  std::condition_variable_any changed_;
 };
 
 }  // namespace cuda_allocator

@@ -4,7 +4,7 @@ const ca = require('cuda-allocator');
 
 async function main() {
   const pinned = ca.allocPinned(3);
-  const refusal = { code: 'ERR_FEATURE_UNAVAILABLE_ON_PLATFORM', message: /Electron.*write\(\), read\(\)/ };
+  const refusal = { code: 'ERR_FEATURE_UNAVAILABLE_ON_PLATFORM', message: /Electron.*write\(\) and read\(\)/ };
   assert.throws(() => pinned.bytes, refusal);
   assert.throws(() => pinned.bytes, refusal);
 
@@ -13,6 +13,8 @@ async function main() {
   source.read(pinned);
   target.write(pinned);
   assert.deepEqual([...target.read()], [1, 2, 3]);
+  pinned.write(Uint8Array.of(9), 1);
+  assert.deepEqual([...pinned.read()], [1, 9, 3]);
 
   await source.writeAsync(Uint8Array.of(4, 5, 6));
   await source.readAsync(pinned);

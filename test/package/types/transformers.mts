@@ -1,4 +1,4 @@
-// What attach() returns fits transformers.js's own types, in either order of a spread.
+// What attach() returns fits transformers.js's own types, whole or in either order of a spread.
 import { AutoModel, env, pipeline } from '@huggingface/transformers';
 import { Allocator } from 'cuda-allocator';
 import { attach } from 'cuda-allocator/transformers';
@@ -12,5 +12,8 @@ await embed.dispose();
 const model = await AutoModel.from_pretrained('./model', { ...options, dtype: 'fp32' });
 await model.dispose();
 
-// @ts-expect-error: this `device` is the index of a GPU
-export const misuse = () => attach({ device: 'cuda' });
+const whole = await AutoModel.from_pretrained('./model', attach({ allocator, device: 'cpu', dtype: 'fp32' }));
+await whole.dispose();
+
+// @ts-expect-error: transformers.js has no such `dtype`
+export const misuse = () => AutoModel.from_pretrained('./model', attach({ dtype: 'fp7' }));
