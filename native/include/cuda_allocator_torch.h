@@ -32,8 +32,12 @@ inline void warnUnlessOk(cuda_allocator_status status) {
   TORCH_WARN(kName, ": ", api->last_error());
 }
 
-// A tensor may outlive the stream that it was made on.
+// libtorch never destroys its own streams, but a tensor may outlive an external one, whose id is its handle.
+inline bool isExternal(c10::cuda::CUDAStream stream) {
+  return stream.stream() && stream.id() == reinterpret_cast<c10::StreamId>(stream.stream());
+}
 inline void deleter(void* pointer) { warnUnlessOk(api->free_without_stream(pointer)); }
+inline void deleterOnOwnStream(void* pointer) { warnUnlessOk(api->free(pointer)); }
 
 inline cuda_allocator_stats statsOf(c10::DeviceIndex device) {
   cuda_allocator_stats stats{};
@@ -112,8 +116,9 @@ class Allocator final : public pluggable::CUDAPluggableAllocator {
   std::string name() override { return kName; }
 
   c10::DataPtr allocate(size_t bytes) override {
-    void* pointer = raw_alloc(bytes);
-    return {pointer, pointer, deleter, c10::Device(c10::kCUDA, c10::cuda::current_device())};
+    const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
+    void* pointer = raw_alloc_with_stream(bytes, stream);
+    return {pointer, pointer, isExternal(stream) ? deleter : deleterOnOwnStream, stream.device()};
   }
   void* raw_alloc(size_t bytes) override { return raw_alloc_with_stream(bytes, c10::cuda::getCurrentCUDAStream()); }
   void* raw_alloc_with_stream(size_t bytes, cudaStream_t stream) override {
@@ -129,7 +134,8 @@ class Allocator final : public pluggable::CUDAPluggableAllocator {
 
   // A tensor over someone else's memory, as from from_blob, has another deleter.
   void recordStream(const c10::DataPtr& data, c10::cuda::CUDAStream stream) override {
-    if (data.get_deleter() == deleter) check(api->record_stream(data.get(), stream.device_index(), stream));
+    if (data.get_deleter() != deleter && data.get_deleter() != deleterOnOwnStream) return;
+    check(api->record_stream(data.get(), stream.device_index(), stream));
   }
   void* getBaseAllocation(void* pointer, size_t* bytes) override {
     if (bytes) check(api->size_of(pointer, bytes));

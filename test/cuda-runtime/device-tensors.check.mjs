@@ -144,7 +144,7 @@ describe.each(MODES)('with %s', (_, virtualMemory) => {
     const slab = ca.alloc('8MiB');
     slab.write(Float32Array.from({ length: 2 ** 21 }, (_, index) => index));
     const peakFor = async (start) => {
-      ca.resetPeaks();
+      ca.resetPeakStats();
       const { y } = await session.run({ x: floatsOn(slab.subarray(start, start + 2 ** 22)) });
       expect([y.data[0], y.data.at(-1)]).toEqual([start / 4, start / 4 + 2 ** 20 - 1]);
       return ca.stats().peakAllocatedBytes;

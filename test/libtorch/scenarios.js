@@ -167,7 +167,7 @@ const scenarios = {
     },
   },
   "a graph's temporaries go to no other tensor": {
-    bare: /the replay overwrote a tensor/,
+    bare: /address 0x0 is in no/,
     run() {
       const [stream, input] = [torch.newStream(), filled(4 * MiB, 1)];
       const [graph, output] = capture(stream, () => relay(input));
@@ -242,7 +242,7 @@ const scenarios = {
     },
   },
   'a capture survives frees, record_stream and empty_cache': {
-    bare: /stayed reserved/,
+    bare: /address 0x0 is in no/,
     run() {
       const [stream, side, input] = [torch.newStream(), torch.newStream(), filled(4 * MiB, 1)];
       const earlier = [DEFAULT_STREAM, stream, side].map((each) => on(each, () => torch.empty(24 * MiB)));
@@ -263,7 +263,7 @@ const scenarios = {
     },
   },
   'a capture survives the end of another graph': {
-    bare: /stayed reserved/,
+    bare: /address 0x0 is in no/,
     run() {
       const [stream, input] = [torch.newStream(), filled(4 * MiB, 1)];
       const [old, oldOutput] = capture(stream, () => relay(input));
