@@ -8,7 +8,7 @@ import { freeAllOf, freeBuffer, revokeAll } from './buffers/any-buffer.js';
 import type { DeviceBuffer } from './buffers/device-buffer.js';
 import { outOfRange } from './common/errors.js';
 import type { BufferInfo, Options, Size, Stats } from './common/types.js';
-import { sweep } from './lifetime/tracker.js';
+import { sweep, sweepIfCollected } from './lifetime/tracker.js';
 import { describeBuffers } from './observe/holders.js';
 import { outOfMemory } from './observe/out-of-memory.js';
 import type { Snapshot } from './observe/snapshot.js';
@@ -153,7 +153,7 @@ export class Allocator {
    * const released = pool.emptyCache();
    */
   emptyCache(): number {
-    sweep();
+    sweepIfCollected();
     return emptyCacheNow(this.#configured.pool);
   }
 
@@ -165,7 +165,7 @@ export class Allocator {
    * const released = await pool.emptyCacheAsync();
    */
   async emptyCacheAsync(): Promise<number> {
-    sweep();
+    sweepIfCollected();
     this.#configured.pool.open();
     return emptyCacheInBackground(this.#configured.pool);
   }
@@ -179,7 +179,7 @@ export class Allocator {
    * const pool = new Allocator({ onPressure: () => pool.compact() });
    */
   compact(): number {
-    sweep();
+    sweepIfCollected();
     return compactNow(this.#configured.pool);
   }
 
@@ -204,7 +204,7 @@ export class Allocator {
    */
   sleep(): Promise<void> {
     return this.#inTurn(async (pool) => {
-      sweep();
+      sweepIfCollected();
       await pool.sleep();
     });
   }
@@ -220,7 +220,7 @@ export class Allocator {
    */
   wake(): Promise<void> {
     return this.#inTurn(async (pool) => {
-      sweep();
+      sweepIfCollected();
       await pool.wake().catch((error: NodeJS.ErrnoException) => {
         throw error.code === 'ERR_OUT_OF_MEMORY' ? outOfMemory(pool, pool.deviceMemory(false).absentBytes) : error;
       });

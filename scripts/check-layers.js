@@ -11,7 +11,7 @@ const { join, posix, sep } = require('node:path');
 const LAYERS = [
   ['lib/cli/**'],
   ['lib/transformers.ts'],
-  ['lib/trace/*', 'lib/transformers/*'],
+  ['lib/transformers/*'],
   ['lib/index.ts', 'lib/addon.ts', 'lib/metrics.ts', 'lib/onnxruntime.ts'],
   ['lib/onnxruntime/*'],
   ['lib/*'],
@@ -26,6 +26,9 @@ const LAYERS = [
   ['native/c_api/*', 'native/onnxruntime/*', 'native/raw_driver/*'],
   ['native/runtime/*'],
   ['native/core/*'],
+  ['native/core/relocate/*', 'native/core/grow/*'],
+  ['native/core/release/*'],
+  ['native/core/state/*'],
   ['native/core/policy/*'],
   ['native/core/streams/*'],
   ['native/core/memory/*'],

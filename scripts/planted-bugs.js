@@ -14,14 +14,14 @@ const TABLE = [
   ],
   [
     'skip the rollback of a failed map',
-    'if (piece.source) state->layout.makeFree(request_.lane, piece.source);',
+    'if (piece.source) state->layout.makeFree(state->layout.lanes[piece.source->lane], piece.source);',
     '',
     'test/driver/faults',
   ],
   ['skip a merge', '= after && after->isFreeIn(lane.id);', '= false;', 'test/pools/properties'],
   [
     'unmap a moved handle under running work',
-    'piece.unmapSource.emplace(fencesOf(request_.lane));',
+    'piece.unmapSource.emplace(fencesOf(layout.lanes[idle.within->lane]));',
     'piece.unmapSource.emplace();',
     'test/streams',
   ],
@@ -56,8 +56,8 @@ const TABLE = [
   ],
   [
     'wait for the device during a capture',
-    'return captureAtClose_ != nullptr;',
-    'return false;',
+    'Captures::instance().watchUntilEnd(device_, *handle_);',
+    '{}',
     'test/streams/closing',
   ],
   [
@@ -69,8 +69,8 @@ const TABLE = [
   ["move a retaining pool's handle", 'if (!state.retaining && (mustMove ||', 'if ((mustMove ||', 'test/streams/graphs'],
   [
     "close a retaining pool under another stream's replay",
-    'replays = fencesOnOwnStreams(stream->device());',
-    'replays.clear();',
+    'replays.push_back({own, own->ticket()});',
+    'own->ticket();',
     'test/streams/graphs',
   ],
   [
@@ -90,6 +90,18 @@ const TABLE = [
     'throw InvalidState("another process has it open");',
     '{}',
     'test/buffers/sharing',
+  ],
+  [
+    "share a busy stream's cache at once",
+    'PendingList::Prepared entry(fencesOf(lane)); Block* chain = nullptr;',
+    'PendingList::Prepared entry; Block* chain = nullptr;',
+    'test/streams',
+  ],
+  [
+    'share the rest of a block that work still uses',
+    'restIsClean = restIsClean && (part->lane == kCleanLane ||',
+    'restIsClean = restIsClean && (true ||',
+    'test/streams/one-cache',
   ],
   ["show an opener a segment's old bytes", 'copies::clearPadding(buffer);', '{}', 'test/buffers/sharing'],
 ];

@@ -91,9 +91,23 @@ export interface RunInput extends Omit<ModelPort, 'dimNames'> {
 }
 
 export interface RunOutput extends Omit<ModelPort, 'dimNames'> {
-  /** The token that claims a buffer, or bytes. */
-  data: number | ArrayBuffer;
+  /** Absent if the output is a buffer. */
+  data?: ArrayBuffer;
 }
+
+/** A request of ONNX Runtime's that ran out of memory. `stats` are from before the work freed its tensors. */
+export interface Refusal {
+  bytes: number;
+  stats: Stats;
+}
+
+/** Of a load or a run. There is no `refusal` if the pool is gone. */
+export interface WorkFailure {
+  refusal?: Refusal;
+  wentBeyondLimit?: boolean;
+}
+
+export type Variables = Record<string, string | undefined>;
 
 interface Native {
   /**
@@ -143,6 +157,8 @@ interface Native {
   /** Undefined if the buffer is not shareable. */
   share(slot: number): { id: string; file: string; pciBusId: string; handle: Buffer } | undefined;
   openShared(slot: number, file: string, id: string, device: number | undefined, collect: Collect): Adopted;
+  /** How many shared buffers the process has open, after closing those that are freed, if asked to. */
+  countOpened(closeFreed: boolean): number;
   openView(slot: number): ArrayBuffer;
   /** Frees a pinned buffer, whose memory is reused once its view is gone. The slot should then watch that view. */
   freeOnceUnviewed(slot: number): void;
@@ -152,6 +168,8 @@ interface Native {
   watch(tracker: object): number;
   rewatch(slot: number, instead: object): void;
   sweep(): Sweep;
+  /** Whether no collection has run since the last sweep, so that another would find nothing. */
+  sweepIsCurrent(): boolean;
   endAddressEpoch(): void;
   /** The fields of a `LiveBuffer`, in order, for each of this thread's. */
   listBuffers(which: Pools): Float64Array;
@@ -167,8 +185,9 @@ interface Native {
   /** If `urgent`, it blocks until they have. Returns whether any other thread may hold memory that the pool needs. */
   askOthersToCollect(pool: number, urgent: boolean): boolean;
 
+  readEnvironment(variables: Variables): { shared: SharedOptions; thread: Pick<Options, 'collect' | 'captureStacks'> };
   /** Returns whether it was the process's first call. Later ones change nothing. */
-  setEnvironment(options: SharedOptions, recordTo: string, hostBytes: number, forked: boolean): boolean;
+  setEnvironment(variables: Variables, hostBytes: number, forked: boolean): boolean;
   configure(options: SharedOptions, device?: number): void;
   openDefault(device: number): OpenedPool;
   openPinned(): OpenedPool;
@@ -213,10 +232,11 @@ interface Native {
   takeRecordingFailure(): string | undefined;
   /** Address, size, request, state, small, starts a segment, in a range, and stream, for each block. */
   listBlocks(pool: number): Float64Array;
-  onRelease(callback: () => void): void;
+  /** The callback runs when `takeFeed` has something. */
+  onFeed(callback: () => void): void;
+  takeFeed(): { releases: (Origin & { pinned: boolean; bytes: number })[]; refusals: Refusal[] };
   /** What the memory calls of all host pools so far would have cost on a GPU. */
   hostModelledNanoseconds(): number;
-  drainReleases(): (Origin & { pinned: boolean; bytes: number })[];
 
   onFinished(callback: (wait: number) => void): void;
   startWait(stream: number, ticket: number): number;
@@ -238,7 +258,9 @@ interface Native {
   startWaitForUses(pool: number): number;
   startSleep(pool: number): number;
   startWake(pool: number): number;
-  finish(wait: number, target?: Uint8Array): number;
+  /** For the tests: ends once every background task has had a turn. */
+  startWaitForBackgroundLook(): number;
+  finish(wait: number, target?: Uint8Array): unknown;
 
   anyWaiting(pool: number): boolean;
   /** Returns a place in the pool's queue. */
@@ -258,13 +280,10 @@ interface Native {
   attachOnnxRuntime(library: string, pool: number, oneThread: boolean): void;
   /** Keeps a session's pools awake. Give `parallel` only if this thread will do the work. */
   beginModelWork(cuda: boolean, device: number, parallel?: boolean): number;
-  /** Returns 0, or the id of the refusal for which the work must now fail. */
-  endModelWork(work: number): number;
-  /** The callback runs after ONNX Runtime has run out of memory, on any thread. */
-  onRefusal(callback: () => void): void;
-  drainRefusals(): { id: number; bytes: number; stats: Stats }[];
+  /** If its streams are idle, what it has freed can serve any other. */
+  endModelWork(work: number, streamsAreIdle?: boolean): WorkFailure | undefined;
 
-  /** Each `start` function returns a wait. A session's thread does their work in order. */
+  /** Each `start` function returns a wait for a `WorkFailure`, if any. A session's thread does their work in order. */
   openSession(library: string, cuda: boolean, device: number): number;
   startLoad(session: number, settings: object): number;
   listPorts(session: number, inputs: boolean): ModelPort[];
@@ -276,7 +295,8 @@ interface Native {
     settings: object,
   ): number;
   startRun(session: number, run: number): number;
-  takeOutput(session: number, run: number, index: number): RunOutput;
+  describeOutput(session: number, run: number, index: number): RunOutput;
+  takeOutput(session: number, run: number, index: number, slot: number, collect: Collect): Adopted;
   closeRun(session: number, run: number): void;
   startEndProfiling(session: number): number;
   startRelease(session: number): number;

@@ -9,7 +9,7 @@ export interface StartedWork {
 }
 
 interface Waiter {
-  resolve(result: number): void;
+  resolve(result: unknown): void;
   reject(error: unknown): void;
   target: Uint8Array | undefined;
   onStream: boolean;
@@ -29,7 +29,7 @@ function finish(wait: number): void {
   }
 }
 
-function wait(start: () => StartedWork, onStream: boolean): Promise<number> {
+function wait(start: () => StartedWork, onStream: boolean): Promise<unknown> {
   if (!callback.isSet) native.onFinished(finish);
   callback.isSet = true;
   const { id, target } = start();
@@ -37,13 +37,13 @@ function wait(start: () => StartedWork, onStream: boolean): Promise<number> {
 }
 
 /** Resolves when the work that `start` queues on a stream is done. */
-export function waitFor(start: () => StartedWork): Promise<number> {
+export function waitFor(start: () => StartedWork): Promise<unknown> {
   return wait(start, true);
 }
 
 /** Resolves to the result of the work that `start` gives to a background thread. */
-export function waitForBackground(start: () => number): Promise<number> {
-  return wait(() => ({ id: start() }), false);
+export function waitForBackground<Result = unknown>(start: () => number): Promise<Result> {
+  return wait(() => ({ id: start() }), false) as Promise<Result>;
 }
 
 /** Blocks until the stream work behind every pending promise is done, and settles those promises. */

@@ -1,25 +1,29 @@
-// Buffers that come from another thread or process, and not from an allocation.
+// Buffers that come from another thread, a model or another process, and not from an allocation.
 
 import { type Adopted, type Collect, native } from '../binding/native.js';
 import { checkDevice, checkOptions, codedError, wrongType } from '../common/errors.js';
 import type { SharedToken, TransferToken } from '../common/types.js';
-import { scopes } from '../lifetime/active-scopes.js';
-import { notesBySlot, notesFor } from '../lifetime/notes.js';
-import { acquireTracker, recycleTracker } from '../lifetime/tracker.js';
+import { collectBeforeOpening } from '../lifetime/collector.js';
+import { notesFor } from '../lifetime/notes.js';
+import { acquireTracker, newTracker, recycleTracker } from '../lifetime/tracker.js';
 import type { ConfiguredPool } from '../pools/configured-pool.js';
 import { Pool } from '../pools/pool.js';
 import { defaultPool, defaultPoolsInUse, threadOptions } from '../pools/shared-pools.js';
-import { DeviceBuffer, slotOf } from './device-buffer.js';
+import { type DeviceBuffer, slotOf } from './device-buffer.js';
+import { inScope, makeBuffer } from './make-buffer.js';
 import { growths } from './resize.js';
 
-/** `take` puts the memory in a slot. */
-function adopt<T extends Adopted>(
+/** Puts the memory in a slot. */
+export type Take<T extends Adopted = Adopted> = (slot: number, collect: Collect) => T;
+
+export function adopt<T extends Adopted>(
   label: string | undefined,
-  take: (slot: number, collect: Collect) => T,
+  take: Take<T>,
+  trackerFor = acquireTracker,
 ): [DeviceBuffer, T] {
   const { collect = true, captureStacks } = threadOptions();
   const notes = notesFor(0, label, captureStacks);
-  const tracker = acquireTracker();
+  const tracker = trackerFor();
   let adopted: T;
   try {
     adopted = take(tracker.slot, collect);
@@ -28,10 +32,7 @@ function adopt<T extends Adopted>(
     throw error;
   }
   const { backend, device, byteLength } = adopted;
-  const buffer = DeviceBuffer.of(tracker, byteLength, { backend, device });
-  if (notes) notesBySlot.set(tracker.slot, { ...notes, byteLength });
-  if (scopes.open !== 0) scopes.adopt(buffer);
-  return [buffer, adopted];
+  return [inScope(makeBuffer(tracker, byteLength, { backend, device }, notes && { ...notes, byteLength })), adopted];
 }
 
 /** The pool that a claimed buffer grows in. An Allocator's `onPressure` belongs to its thread, and so is left out. */
@@ -68,5 +69,8 @@ export function openSharedToken(token: unknown, options: unknown): DeviceBuffer 
   }
   const { device } = checkOptions(options, ['device']);
   const ordinal = device === undefined ? undefined : checkDevice(device);
-  return adopt(undefined, (slot, collect) => native.openShared(slot, file, id, ordinal, collect))[0];
+  collectBeforeOpening(threadOptions().collect !== false);
+  const take: Take = (slot, collect) => native.openShared(slot, file, id, ordinal, collect);
+  // A new tracker is in V8's young generation, so if this buffer is dropped, a cheap collection finds it.
+  return adopt(undefined, take, () => newTracker(false))[0];
 }

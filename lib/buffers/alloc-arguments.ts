@@ -1,6 +1,6 @@
 // Checks the arguments of `alloc`.
 
-import { checkBoolean, checkDevice, checkOptions, wrongType } from '../common/errors.js';
+import { checkBoolean, checkDevice, checkOptions, outOfRange, wrongType } from '../common/errors.js';
 import { parseSize } from '../common/size.js';
 import type { Size } from '../common/types.js';
 import { checkStream, type Stream } from '../streams/stream.js';
@@ -63,4 +63,9 @@ export function parseAllocOptions(options: unknown): ParsedAllocOptions {
     maxByteLength: maxByteLength === undefined ? undefined : parseSize(maxByteLength, 'maxByteLength'),
     shareable: shareable === true,
   };
+}
+
+export function checkMaxByteLength(bytes: number, { maxByteLength }: ParsedAllocOptions): void {
+  if (maxByteLength !== undefined && maxByteLength < bytes)
+    throw outOfRange('maxByteLength', `at least the size, ${bytes}`, maxByteLength);
 }

@@ -1,22 +1,27 @@
 // An allocation that waits its turn where `alloc` would throw.
 
 import { native } from '../binding/native.js';
-import { checkOptions, outOfRange, wrongType } from '../common/errors.js';
-import { scopes } from '../lifetime/active-scopes.js';
+import { checkOptions, wrongType } from '../common/errors.js';
 import { collectBeforeGrowth, collectWhileWaiting } from '../lifetime/collector.js';
-import { type Notes, notesBySlot, notesFor } from '../lifetime/notes.js';
-import { dropsBuffers, newTracker, type Tracker } from '../lifetime/tracker.js';
+import { type BufferNotes, notesFor } from '../lifetime/notes.js';
+import { dropsBuffers, newTracker } from '../lifetime/tracker.js';
 import { outOfMemory } from '../observe/out-of-memory.js';
 import { warnIfRecordingFailed } from '../observe/record.js';
 import type { ConfiguredPool } from '../pools/configured-pool.js';
 import { QueuedRequest } from '../pools/queue.js';
 import { streamIdOn } from '../streams/stream.js';
-import { ALLOC_OPTIONS, type AllocOptions, type ParsedAllocOptions, parseAllocOptions } from './alloc-arguments.js';
-import { tryCache, zeroed } from './allocate.js';
-import { DeviceBuffer } from './device-buffer.js';
-import { recordedLabel } from './miss.js';
+import {
+  ALLOC_OPTIONS,
+  type AllocOptions,
+  checkMaxByteLength,
+  type ParsedAllocOptions,
+  parseAllocOptions,
+} from './alloc-arguments.js';
+import { tryCacheWith } from './allocate.js';
+import type { DeviceBuffer } from './device-buffer.js';
+import { finishAllocation } from './make-buffer.js';
+import { neededBytes, recordedLabel } from './miss.js';
 import { askProgramForMemory } from './pressure.js';
-import { growths } from './resize.js';
 
 /** Options of {@link allocAsync}. */
 export interface AllocAsyncOptions extends AllocOptions {
@@ -41,15 +46,14 @@ export function parseAllocAsyncOptions(options: unknown): ParsedOptions {
 async function waitInQueue(
   configured: ConfiguredPool,
   bytes: number,
-  { stream, signal, maxByteLength, shareable = false }: ParsedOptions,
-  notes: Notes | undefined,
-  finish: (tracker: Tracker) => DeviceBuffer,
+  options: ParsedOptions,
+  notes: BufferNotes | undefined,
 ): Promise<DeviceBuffer> {
+  const { stream, signal, maxByteLength, shareable = false } = options;
   const { pool } = configured;
   const label = recordedLabel(notes);
   const streamId = (): number | undefined => stream && streamIdOn(stream, pool.origin);
-  // Without virtual memory, a resizable buffer takes its greatest size at once.
-  const needed = (): number => (maxByteLength === undefined || pool.stats().virtualMemory ? bytes : maxByteLength);
+  const needed = (): number => neededBytes(pool, bytes, options);
   const tracker = newTracker(false);
   const request = new QueuedRequest(pool, signal);
   const join = (): void => {
@@ -59,11 +63,12 @@ async function waitInQueue(
   try {
     join();
     for (let reminders = 0; ; ) {
-      await request.news();
+      await request.update();
       request.throwIfCancelled();
       streamId(); // throws if the stream has closed
       const status = request.take(tracker.slot);
-      if (status === 'ok') return finish(tracker);
+      // In the same step as the memory is taken, so that no close() can come between.
+      if (status === 'ok') return finishAllocation(configured, tracker, bytes, options, notes);
       if (status === 'never') break;
       // Another thread's shutdown() may close a default pool, which then opens anew.
       if (status === 'closed') join();
@@ -84,27 +89,14 @@ export function allocateAsync(
   options: ParsedOptions,
 ): DeviceBuffer | Promise<DeviceBuffer> {
   const { pool } = configured;
-  const { stream, signal, label, zero = false, maxByteLength } = options;
-  if (maxByteLength !== undefined && maxByteLength < bytes)
-    throw outOfRange('maxByteLength', `at least the size, ${bytes}`, maxByteLength);
-  const notes = notesFor(bytes, label, configured.options.captureStacks);
-  if (signal?.aborted) throw signal.reason;
-  // It runs in the same step as the memory is taken, so that no close() can come between.
-  const finish = (tracker: Tracker): DeviceBuffer => {
-    const buffer = DeviceBuffer.of(tracker, bytes, pool.origin);
-    if (maxByteLength !== undefined) growths.set(buffer, { maxByteLength, zero, configured });
-    if (notes) notesBySlot.set(tracker.slot, notes);
-    if (scopes.open !== 0) scopes.adopt(buffer, pool);
-    return zero ? zeroed(buffer, bytes) : buffer;
-  };
-
-  const id = pool.open();
-  if (!native.anyWaiting(id)) {
-    const cacheable = maxByteLength === undefined && !options.shareable;
-    const cached = cacheable && tryCache(id, bytes, stream ? streamIdOn(stream, pool.origin) : -1);
-    if (cached) return finish(cached);
+  checkMaxByteLength(bytes, options);
+  const notes = notesFor(bytes, options.label, configured.options.captureStacks);
+  if (options.signal?.aborted) throw options.signal.reason;
+  if (!native.anyWaiting(pool.open())) {
+    const cached = tryCacheWith(pool, bytes, options);
+    if (cached) return finishAllocation(configured, cached, bytes, options, notes);
     warnIfRecordingFailed();
     if (pool.collect) collectBeforeGrowth(pool, bytes);
   }
-  return waitInQueue(configured, bytes, options, notes, finish);
+  return waitInQueue(configured, bytes, options, notes);
 }

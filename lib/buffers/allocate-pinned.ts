@@ -28,7 +28,7 @@ export function allocatePinned(configured: ConfiguredPool, bytes: number): Pinne
   // The notes come first, since capturing a stack can run the program's code, which could close the pool.
   const notes = notesFor(bytes, undefined, configured.options.captureStacks);
   const cached = pool.id === CLOSED ? undefined : tryCache(pool.id, bytes);
-  const tracker = cached ?? (serveMiss(configured, bytes, undefined) as PinnedTracker);
+  const tracker = cached ?? (serveMiss(configured, bytes, {}) as PinnedTracker);
   const buffer = PinnedBuffer.of(tracker, bytes, pool.origin);
   if (notes) notesBySlot.set(tracker.slot, notes);
   if (scopes.open !== 0) scopes.adopt(buffer);

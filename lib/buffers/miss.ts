@@ -7,7 +7,8 @@ import { newTracker, type Tracker } from '../lifetime/tracker.js';
 import { outOfMemory } from '../observe/out-of-memory.js';
 import { warnIfRecordingFailed } from '../observe/record.js';
 import type { ConfiguredPool } from '../pools/configured-pool.js';
-import { type Stream, streamIdOn } from '../streams/stream.js';
+import type { Pool } from '../pools/pool.js';
+import { streamIdOn } from '../streams/stream.js';
 import type { ParsedAllocOptions } from './alloc-arguments.js';
 import { relievePressure } from './pressure.js';
 
@@ -17,13 +18,18 @@ export function recordedLabel(notes: Notes | undefined): string {
   return notes ? nameOf(notes).slice(0, LONGEST_RECORDED_LABEL) : '';
 }
 
+/** Without virtual memory, a resizable buffer takes its greatest size at once. */
+export function neededBytes(pool: Pool, bytes: number, { maxByteLength }: ParsedAllocOptions): number {
+  return maxByteLength === undefined || pool.stats().virtualMemory ? bytes : maxByteLength;
+}
+
 export function serveMiss(
   configured: ConfiguredPool,
   bytes: number,
-  stream: Stream | undefined,
+  options: ParsedAllocOptions,
   notes?: Notes,
-  { maxByteLength: maxBytes, shareable = false }: ParsedAllocOptions = {},
 ): Tracker {
+  const { stream, maxByteLength: maxBytes, shareable = false } = options;
   warnIfRecordingFailed();
   const label = recordedLabel(notes);
   const { pool } = configured;
@@ -40,8 +46,7 @@ export function serveMiss(
     return outcome === 'closed' ? attempt() : outcome === 'ok';
   };
 
-  // Without virtual memory, a resizable buffer takes its greatest size at once.
-  const needed = maxBytes === undefined || pool.stats().virtualMemory ? bytes : maxBytes;
+  const needed = neededBytes(pool, bytes, options);
   if (pool.pinned) collectFreedViews(pool);
   if (pool.collect) collectBeforeGrowth(pool, needed);
   if (attempt() || relievePressure(configured, needed, attempt)) return tracker;

@@ -1,7 +1,8 @@
 // The allocator's options as flags. A flag takes the same text as the option's environment variable.
 
+import { native } from '../binding/native.js';
 import type { Options, Size } from '../index.js';
-import { parseEnvironment, VARIABLE_OPTIONS, type VariableOption, variableOf } from '../pools/options.js';
+import { VARIABLE_OPTIONS, type VariableOption, variableOf } from '../pools/options.js';
 import { type Flag, type Flags, type FlagValues, UsageError, wholeNumberFlag } from './command.js';
 import type { AllocatorOptions } from './player.js';
 
@@ -42,7 +43,7 @@ export function allocatorOptions(flags: FlagValues): AllocatorOptions {
 
 function parseFlag(option: keyof Options, text: string): unknown {
   try {
-    const { shared, thread } = parseEnvironment({ [variableOf(option)]: text });
+    const { shared, thread } = native.readEnvironment({ [variableOf(option)]: text });
     const [value] = Object.values({ ...shared, ...thread });
     // "80%" and "off" parse to forms that only the addon takes, so those go on as text.
     return (typeof value === 'object' && !Array.isArray(value)) || (typeof value === 'number' && !/^\d+$/.test(text))
@@ -57,6 +58,6 @@ function parseFlag(option: keyof Options, text: string): unknown {
 export function limitWithin(capacity: number | undefined, options: AllocatorOptions): Size | undefined {
   const own = options.limit ?? (process.env[variableOf('limit')]?.trim() || undefined);
   if (own === undefined || capacity === undefined) return own ?? capacity;
-  const { limit = capacity } = parseEnvironment({ [variableOf('limit')]: String(own) }).shared;
+  const { limit = capacity } = native.readEnvironment({ [variableOf('limit')]: String(own) }).shared;
   return typeof limit === 'number' ? Math.min(limit, capacity) : Math.floor(limit.share * capacity);
 }

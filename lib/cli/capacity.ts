@@ -1,6 +1,6 @@
 // Device sizes for a replay, and the search for the smallest one.
 
-import type { Trace } from '../trace/trace.js';
+import type { Trace } from './trace/trace.js';
 
 const GiB = 2 ** 30;
 /** Capacities to try first, as multiples of the peak live bytes. */

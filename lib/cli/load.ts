@@ -1,7 +1,7 @@
-import { readTrace } from '../trace/read.js';
-import type { Trace } from '../trace/trace.js';
 import { type Flags, type FlagValues, wholeNumberFlag } from './command.js';
 import { withProgress } from './progress.js';
+import { readTrace } from './trace/read.js';
+import type { Trace } from './trace/trace.js';
 
 export const TRACE_FLAGS: Flags = {
   'trace-device': { value: 'N', help: 'Whose events to read, in a trace of several devices (default: the first seen)' },

@@ -2,9 +2,9 @@
 // nothing. On one stream it makes the choices that a GPU's pool makes; on several it does not (see streams.ts).
 
 import { native } from '../binding/native.js';
-import type { Trace } from '../trace/trace.js';
 import { ampleCapacity, cardFor, LARGEST_CARD, PASSES, smallestCapacity, smallestSurviving } from './capacity.js';
 import { type AllocatorOptions, driverCalls, isOutOfMemory, Player } from './player.js';
+import type { Trace } from './trace/trace.js';
 
 /** One pass on a device of a given size. */
 export interface Pass {

@@ -10,7 +10,7 @@ import {
   type Stats,
   Stream,
 } from '../index.js';
-import { ALLOC, chunkOf, eventAt, FREE, placeInChunk, type Trace } from '../trace/trace.js';
+import { ALLOC, chunkOf, eventAt, FREE, placeInChunk, type Trace } from './trace/trace.js';
 
 export type AllocatorOptions = Options & { device?: number };
 

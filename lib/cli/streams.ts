@@ -1,6 +1,6 @@
 // What a command must say when it replays several streams on the host backend.
 
-import { eventAt, FREE, type Trace } from '../trace/trace.js';
+import { eventAt, FREE, type Trace } from './trace/trace.js';
 
 /** The streams that have requests. `trace.streams` counts the default stream even if nothing uses it. */
 export function streamsInUse(trace: Trace): number {

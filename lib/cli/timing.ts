@@ -1,10 +1,10 @@
 // Time per alloc and free, within a budget: a real driver can take milliseconds a call, so no count of events is safe.
 
 import { Allocator, configure, shutdown } from '../index.js';
-import type { Trace } from '../trace/trace.js';
 import type { BackendInUse } from './backend.js';
 import { PATTERNS } from './patterns.js';
 import { type AllocatorOptions, Player } from './player.js';
+import type { Trace } from './trace/trace.js';
 
 export interface Timing {
   nsPerPair: number;

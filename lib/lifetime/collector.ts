@@ -5,7 +5,7 @@ import { perThread } from '../binding/per-thread.js';
 import type { Pool } from '../pools/pool.js';
 import { compactActiveScopes } from './active-scopes.js';
 import { forceCollection } from './gc.js';
-import { dropsBuffers, sweep } from './tracker.js';
+import { dropsBuffers, sweep, sweepIfCollected } from './tracker.js';
 
 const MOST_GROWTH_UNCHECKED = 2 * 1024 ** 3;
 /** After a collection, the next optional one waits this many times as long as it took. */
@@ -14,7 +14,14 @@ const SPACING = 40;
 /** Of freed pinned buffers' views, between collections. While a full one is not yet due, four times as much. */
 const MOST_VIEWED_UNCHECKED = 64 * 1024 ** 2;
 
+/** After a collection for a waiting request finds nothing, in milliseconds. It doubles with each such collection. */
+const SHORTEST_REST = 5000;
+const LONGEST_REST = 60_000;
+const FEWEST_OPENED_TO_COLLECT = 128;
+
 const nextDue = { minor: 0, full: 0 };
+const rest = { until: 0, length: 0 };
+let openedToCollect = FEWEST_OPENED_TO_COLLECT;
 /** What freed buffers' views still held after the latest collection of each kind. */
 const viewedAfter = { minor: 0, full: 0 };
 
@@ -41,22 +48,52 @@ export function collectInEveryThread(pool: Pool): boolean {
   return native.askOthersToCollect(pool.open(), true);
 }
 
+/** A wait can last for any time, so collections that find nothing become rare. Undefined if none is due. */
+function collectUnlessResting(): { forced: boolean; found: boolean } | undefined {
+  const now = performance.now();
+  if (now < Math.max(nextDue.full, rest.until)) return undefined;
+  const forced = force('full');
+  const found = sweep().collectedBytes > 0;
+  const sameWait = now < rest.until + rest.length;
+  rest.length = found ? 0 : Math.min(LONGEST_REST, Math.max(SHORTEST_REST, sameWait ? 2 * rest.length : 0));
+  rest.until = performance.now() + rest.length;
+  return { forced, found };
+}
+
 /** For a request that is waiting for memory. Returns whether this thread found any dropped buffer. */
 export function collectWhileWaiting(pool: Pool): boolean {
   native.askOthersToCollect(pool.open(), false);
-  if (!pool.collect || performance.now() < nextDue.full) return false;
-  if (force('full')) pool.countForcedCollection();
-  return sweep().collectedBytes > 0;
+  const outcome = pool.collect ? collectUnlessResting() : undefined;
+  if (outcome?.forced) pool.countForcedCollection();
+  return outcome?.found ?? false;
 }
 
 perThread('collection requests', () => {
   const collectForOthers = (urgent: boolean): void => {
-    if (!urgent && performance.now() < nextDue.full) return;
+    if (!urgent) {
+      collectUnlessResting();
+      return;
+    }
     force('full');
     sweep();
   };
   native.onCollectionRequest(() => native.answerCollectionRequest(collectForOthers));
 });
+
+/** Called before a shared buffer is opened. Each holds a file, and no pool's growth would show that they pile up. */
+export function collectBeforeOpening(collects: boolean): void {
+  let open = native.countOpened(false);
+  openedToCollect = Math.min(openedToCollect, Math.max(FEWEST_OPENED_TO_COLLECT, 2 * open));
+  if (open < openedToCollect) return;
+  open = native.countOpened(true);
+  for (const kind of ['minor', 'full'] as const) {
+    if (!collects || open <= openedToCollect / 2) break;
+    force(kind);
+    sweep();
+    open = native.countOpened(true);
+  }
+  openedToCollect = Math.max(FEWEST_OPENED_TO_COLLECT, 2 * open);
+}
 
 function viewedSince(kind: 'minor' | 'full'): number {
   const bytes = native.freedViewBytes();
@@ -76,7 +113,7 @@ export function collectFreedViews(pool: Pool): void {
 export function collectBeforeRelease(mayBlock: boolean): void {
   if (native.freedViewBytes() > 0) force('minor');
   if (native.freedViewBytes() > 0 && (mayBlock || performance.now() >= nextDue.full)) force('full');
-  sweep();
+  sweepIfCollected();
 }
 
 /** Called before a pool grows, so that dropped buffers need not fill the device before they are found. */

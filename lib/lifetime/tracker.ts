@@ -130,6 +130,11 @@ export function sweep(): Sweep {
   return result;
 }
 
+/** As `sweep`, but at no cost if no collection has run since the last one. */
+export function sweepIfCollected(): void {
+  if (!native.sweepIsCurrent()) sweep();
+}
+
 /** Sweeps again if the last sweep spared buffers because their addresses had just been read. */
 export function sweepSpared(): void {
   if (sweeps.lastSparedSome) sweep();

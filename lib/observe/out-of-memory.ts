@@ -39,7 +39,7 @@ function explain(pool: Pool, requestedBytes: number, stats = pool.stats()): OutO
     stats,
     deviceFreeBytes: known ? freeBytes : null,
     deviceTotalBytes: totalBytes,
-    strandedBytes: Math.max(0, stats.cachedBytes + stats.pendingBytes - stats.releasableBytes),
+    strandedBytes: stats.cachedBytes - Math.max(0, stats.releasableBytes - stats.pendingBytes),
     otherBytes: known ? Math.max(0, totalBytes - freeBytes - stats.reservedBytes) : null,
     unreachableBytes: orphans.droppedBytes,
     unclaimedBytes: orphans.unclaimedBytes,

@@ -1,38 +1,23 @@
 // Publishes the out-of-memory error for each request of ONNX Runtime's that failed, on whichever thread it was made.
-import { native, type Origin } from '../binding/native.js';
+import type { Origin, Refusal } from '../binding/native.js';
 import { perThread } from '../binding/per-thread.js';
+import { onRefusal } from '../pools/feed.js';
 import type { Pool } from '../pools/pool.js';
 import { type OutOfMemoryError, outOfSessionMemory } from './out-of-memory.js';
 
-const MOST_KEPT = 64;
-
-const { pools, errors } = perThread('refusals', () => ({
-  pools: new Map<string, Pool>(),
-  errors: new Map<number, OutOfMemoryError>(),
-}));
+const pools = perThread('pools with refusals', () => new Map<string, Pool>());
 
 const keyOf = ({ backend, device }: Origin): string => `${backend} ${device}`;
 
-function publishRefusals(): void {
-  for (const { id, bytes, stats } of native.drainRefusals()) {
-    const pool = pools.get(keyOf(stats));
-    if (!pool || (!pool.shared && (pool.forgotten || pool.stale))) continue;
-    errors.set(id, outOfSessionMemory(pool, bytes, stats));
-    for (const oldest of [...errors.keys()].slice(0, -MOST_KEPT)) errors.delete(oldest);
-  }
+/** Returns the error, unless this thread has not attached the pool, or it has closed. */
+export function publishRefusal(refusal: Refusal | undefined): OutOfMemoryError | undefined {
+  const pool = refusal && pools.get(keyOf(refusal.stats));
+  if (!pool || (!pool.shared && (pool.forgotten || pool.stale))) return undefined;
+  return outOfSessionMemory(pool, refusal.bytes, refusal.stats);
 }
 
 /** From now on, this thread publishes the failures of the pool that it has attached. */
 export function listenForRefusals(pool: Pool): void {
-  if (pools.size === 0) {
-    native.onRefusal(publishRefusals);
-    process.on('beforeExit', publishRefusals); // the callback does not keep the event loop alive
-  }
+  onRefusal(publishRefusal);
   pools.set(keyOf(pool.origin), pool);
-}
-
-/** The error that was published for a native `Refusal`. Undefined if its pool has closed. */
-export function errorOfRefusal(id: number): OutOfMemoryError | undefined {
-  publishRefusals();
-  return errors.get(id);
 }

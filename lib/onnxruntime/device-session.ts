@@ -113,9 +113,11 @@ export class DeviceSession implements SessionHandler {
     const run = native.openRun(this.#id, inputs.map(toRunInput), outputs, settings);
     try {
       await withMemory(origin, () => native.startRun(this.#id, run));
-      return Object.fromEntries(
-        outputs.map(({ name }, index) => [name, toTensor(Tensor, native.takeOutput(this.#id, run, index))]),
-      );
+      const tensorAt = (index: number): Tensors[string] =>
+        toTensor(Tensor, native.describeOutput(this.#id, run, index), (slot, collect) =>
+          native.takeOutput(this.#id, run, index, slot, collect),
+        );
+      return Object.fromEntries(outputs.map(({ name }, index) => [name, tensorAt(index)]));
     } finally {
       native.closeRun(this.#id, run);
     }

@@ -1,8 +1,10 @@
 // A session that onnxruntime-node runs. That knows no buffers, so an input on the device is downloaded for it.
-import { native } from '../binding/native.js';
+import { native, type WorkFailure } from '../binding/native.js';
 import { codedError } from '../common/errors.js';
-import { errorOfRefusal } from '../observe/refusals.js';
+import type { OutOfMemoryError } from '../observe/out-of-memory.js';
+import { publishRefusal } from '../observe/refusals.js';
 import type { PooledSession } from './pool-options.js';
+import { leavesStreamsIdle } from './settings.js';
 import { download, isOnDevice, readFeed } from './tensors.js';
 import type { Ort, SessionHandler, Tensors } from './types.js';
 
@@ -16,21 +18,25 @@ async function onHost(ort: Ort, feeds: Tensors, names: string[]): Promise<Tensor
 async function onPool<T>(
   { origin, options }: PooledSession,
   start: () => Promise<T>,
-  discard?: (result: T) => Promise<void>,
+  { discard, synchronizes = false }: { discard?: (result: T) => Promise<void>; synchronizes?: boolean },
 ): Promise<T> {
   const parallel = options.intraOpNumThreads !== 1;
   const work = native.beginModelWork(origin.backend === 'cuda', origin.device, parallel);
   let result: T;
-  let refusal: number;
+  let streamsAreIdle = false;
+  let failure: WorkFailure | undefined;
+  let error: OutOfMemoryError | undefined;
   try {
     result = await start();
+    streamsAreIdle = synchronizes;
   } finally {
-    refusal = native.endModelWork(work);
+    failure = native.endModelWork(work, streamsAreIdle);
+    error = publishRefusal(failure?.refusal);
   }
-  if (refusal === 0) return result;
+  if (!failure?.wentBeyondLimit) return result;
   await discard?.(result);
   // It ends as the message does when ONNX Runtime itself fails the work.
-  const explained = errorOfRefusal(refusal)?.message ?? 'Out of memory.';
+  const explained = error?.message ?? 'Out of memory.';
   throw codedError('ERR_OUT_OF_MEMORY', `${explained}\nstd::bad_alloc`);
 }
 
@@ -39,12 +45,12 @@ export async function loadPlainSession(
   pooled: PooledSession,
   load: () => Promise<SessionHandler>,
 ): Promise<SessionHandler> {
-  const session = await onPool(pooled, load, (loaded) => loaded.dispose());
+  const session = await onPool(pooled, load, { discard: (loaded) => loaded.dispose() });
   const run = session.run.bind(session);
   session.run = async (feeds, fetches, runOptions) => {
     const onDevice = session.inputNames.filter((name) => isOnDevice(feeds[name]));
     const inputs = onDevice.length > 0 ? await onHost(ort, feeds, onDevice) : feeds;
-    return onPool(pooled, () => run(inputs, fetches, runOptions));
+    return onPool(pooled, () => run(inputs, fetches, runOptions), { synchronizes: leavesStreamsIdle(runOptions) });
   };
   return session;
 }

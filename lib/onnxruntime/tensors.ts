@@ -1,6 +1,6 @@
 // Turns an ort.Tensor into an input of a run, and an output of a run into an ort.Tensor.
 import type { Origin, RunInput, RunOutput } from '../binding/native.js';
-import { claimTransferred } from '../buffers/adopt.js';
+import { adopt, type Take } from '../buffers/adopt.js';
 import { type DeviceBuffer, isDeviceBuffer, offsetIn, slotOf } from '../buffers/device-buffer.js';
 import { checkInteger, checkView, outOfRange, wrongType } from '../common/errors.js';
 import { type ElementType, typeByCode, typeByName } from './element-types.js';
@@ -57,10 +57,11 @@ export async function download(Tensor: TensorClass, { type, dims, byteLength, da
   return new Tensor(type.name, await (data as DeviceBuffer).readAsync(array), dims);
 }
 
-export function toTensor(Tensor: TensorClass, { name, type: code, dims, data }: RunOutput): Tensor {
+/** `take` is for an output that is a buffer. */
+export function toTensor(Tensor: TensorClass, { name, type: code, dims, data }: RunOutput, take: Take): Tensor {
   const type = typeByCode.get(code) as ElementType;
-  if (typeof data !== 'number') return new Tensor(type.name, new type.array(data), dims);
-  const buffer = claimTransferred({ transferId: data, label: LABEL });
+  if (data) return new Tensor(type.name, new type.array(data), dims);
+  const [buffer] = adopt(LABEL, take);
   return Tensor.fromGpuBuffer(buffer, {
     dataType: type.name,
     dims,

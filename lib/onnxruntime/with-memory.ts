@@ -1,10 +1,10 @@
 // A session's thread cannot collect garbage or call `onPressure`, so that is done for it, before and between attempts.
-import type { Origin } from '../binding/native.js';
+import type { Origin, WorkFailure } from '../binding/native.js';
 import { waitForBackground } from '../binding/waits.js';
 import { relievePressure } from '../buffers/pressure.js';
 import { codedError } from '../common/errors.js';
 import { collectBeforeGrowth } from '../lifetime/collector.js';
-import { errorOfRefusal } from '../observe/refusals.js';
+import { publishRefusal } from '../observe/refusals.js';
 import { attachedPool } from './attached.js';
 
 /** The first, and one after each remedy: a young collection, a full one and `onPressure`. */
@@ -15,10 +15,10 @@ export async function withMemory(origin: Origin, start: () => number): Promise<v
   for (let attempt = 1; ; attempt++) {
     const before = attachedPool(origin)?.pool;
     if (before?.collect) collectBeforeGrowth(before, 0);
-    const refusal = await waitForBackground(start);
-    if (refusal === 0) return;
+    const failure = await waitForBackground<WorkFailure | undefined>(start);
+    if (!failure) return;
 
-    const error = errorOfRefusal(refusal);
+    const error = publishRefusal(failure.refusal);
     const configured = attachedPool(origin);
     if (!error)
       throw codedError(

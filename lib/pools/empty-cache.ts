@@ -3,12 +3,12 @@
 import { native } from '../binding/native.js';
 import { perThread } from '../binding/per-thread.js';
 import { waitForBackground } from '../binding/waits.js';
+import { publishFeed } from './feed.js';
 import { CLOSED, type Pool } from './pool.js';
-import { publishReleases } from './release-events.js';
 
 export function emptyCacheNow(pool?: Pool): number {
   const released = native.emptyCache(pool?.open());
-  publishReleases();
+  publishFeed();
   return released;
 }
 
@@ -16,7 +16,7 @@ export function compactNow(pool?: Pool): number {
   try {
     return native.compact(pool?.open());
   } finally {
-    publishReleases();
+    publishFeed();
   }
 }
 
@@ -34,7 +34,9 @@ export function emptyCacheInBackground(pool?: Pool): Promise<number> {
     return earlier.next;
   }
   if (pool?.id === CLOSED) return Promise.resolve(0);
-  const running = waitForBackground(() => native.startEmptyCache(pool?.id)).finally(() => emptying.delete(pool));
+  const running = waitForBackground<number>(() => native.startEmptyCache(pool?.id)).finally(() =>
+    emptying.delete(pool),
+  );
   emptying.set(pool, { running });
   return running;
 }

@@ -3,9 +3,8 @@
 import { totalmem } from 'node:os';
 import { native } from '../binding/native.js';
 import { perThread } from '../binding/per-thread.js';
-import { badArgument } from '../common/errors.js';
-import { parseEnvironment, type ThreadOptions, unknownVariables } from './options.js';
-import { listenForReleases } from './release-events.js';
+import { listenToFeed } from './feed.js';
+import { type ThreadOptions, unknownVariables } from './options.js';
 
 const applied = perThread('environment', (): { threadDefaults?: ThreadOptions } => ({}));
 
@@ -17,17 +16,11 @@ export function hostBytes(): number {
 /** Returns the defaults of the options that belong to a thread. */
 export function applyEnvironment(): ThreadOptions {
   if (applied.threadDefaults === undefined) {
-    const { shared, thread } = parseEnvironment(process.env);
-    const usable = hostBytes();
-    let first: boolean;
-    try {
-      first = native.setEnvironment(shared, process.env.CUDA_ALLOCATOR_RECORD ?? '', usable, 'send' in process);
-    } catch (cause) {
-      throw badArgument(new RangeError(`CUDA_ALLOCATOR_RECORD: ${(cause as Error).message}`, { cause }));
-    }
+    const { thread } = native.readEnvironment(process.env);
+    const first = native.setEnvironment(process.env, hostBytes(), 'send' in process);
     for (const problem of first ? unknownVariables(process.env) : [])
       process.emitWarning(problem, { code: 'CUDA_ALLOCATOR_UNKNOWN_VARIABLE' });
-    listenForReleases();
+    listenToFeed();
     applied.threadDefaults = { collect: true, captureStacks: false, onPressure: undefined, ...thread };
   }
   return applied.threadDefaults;

@@ -1,4 +1,4 @@
-// Checks options, whether they come from code or from the environment.
+// Checks the options that code gives. The addon reads those of the environment.
 import type { NativeLimit, SharedOptions } from '../binding/native.js';
 import { checkBoolean, checkDevice, checkOptions, outOfRange, wrongType } from '../common/errors.js';
 import { parseSize } from '../common/size.js';
@@ -99,11 +99,6 @@ export const VARIABLE_OPTIONS = OPTION_NAMES.filter(
 );
 const THREAD_OPTIONS: readonly string[] = ['collect', 'captureStacks', 'onPressure'];
 
-function store(parsed: ParsedOptions, option: keyof Options, value: unknown, name: string): void {
-  const target = THREAD_OPTIONS.includes(option) ? parsed.thread : parsed.shared;
-  Object.assign(target, { [option]: PARSERS[option](value, name) });
-}
-
 // No prototype, so that nothing added to Object.prototype can pass for a checked option.
 const empty = (): ParsedOptions => ({ shared: Object.create(null), thread: {} });
 
@@ -118,7 +113,8 @@ export function parseOptions(options: unknown): ParsedOptions {
   const parsed = empty();
   for (const option of OPTION_NAMES) {
     const value = given[option];
-    if (value !== undefined) store(parsed, option, value, option);
+    const target = THREAD_OPTIONS.includes(option) ? parsed.thread : parsed.shared;
+    if (value !== undefined) Object.assign(target, { [option]: PARSERS[option](value, option) });
     else if (option === 'onPressure' && option in given) parsed.thread.onPressure = undefined;
   }
   const { device } = given;
@@ -134,24 +130,6 @@ export function checkPrivate(parsed: ParsedOptions): ParsedOptions {
 
 export function variableOf(option: string): string {
   return `CUDA_ALLOCATOR_${option.replace(/[A-Z]/g, '_$&').toUpperCase()}`;
-}
-
-function fromText(option: keyof Options, text: string): unknown {
-  if (option === 'idleTimeout') return /^\d+$/.test(text) ? Number(text) : text;
-  if (option === 'peers') return /^\d+(\s*,\s*\d+)*$/.test(text) ? text.split(',').map(Number) : text.toLowerCase();
-  if (option === 'backend') return text.toLowerCase();
-  if (option !== 'virtualMemory' && !THREAD_OPTIONS.includes(option)) return text;
-  if (/^(1|true|on|yes)$/i.test(text)) return true;
-  return /^(0|false|off|no)$/i.test(text) ? false : text.toLowerCase();
-}
-
-export function parseEnvironment(environment: Record<string, string | undefined>): ParsedOptions {
-  const parsed = empty();
-  for (const option of VARIABLE_OPTIONS) {
-    const text = environment[variableOf(option)]?.trim();
-    if (text) store(parsed, option, fromText(option, text), variableOf(option));
-  }
-  return parsed;
 }
 
 /** A sentence for each `CUDA_ALLOCATOR_*` variable that is no setting. */

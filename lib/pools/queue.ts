@@ -55,7 +55,7 @@ export class QueuedRequest {
   }
 
   /** Resolves when `take` has something new to say, or as a reminder that memory is still short. */
-  news(): Promise<unknown> {
+  update(): Promise<unknown> {
     return waitForBackground(() => native.startQueueWait(this.#place as object));
   }
 

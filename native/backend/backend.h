@@ -48,6 +48,12 @@ class BackendError : public std::runtime_error {
   const char* name;
 };
 
+// What the driver would answer, for a call that is not made because it would also ruin the capture.
+inline BackendError captureError() {
+  return {BackendError::Kind::Other, 900, "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED",
+          "the stream cannot be waited on while a graph is being captured"};
+}
+
 // For a call that no longer matters once the device runs no work.
 template <class Call>
 void ignoringFatal(Call call) {

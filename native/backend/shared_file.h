@@ -24,9 +24,9 @@ class SharedFile {
   const std::string& path() const { return path_; }
   bool creatorHoldsIt() const;
 
-  // These two work at the start of the file, and return whether all the bytes were moved.
-  bool read(std::span<std::byte> target) const noexcept;
-  bool write(std::span<const std::byte> source) const noexcept;
+  // These two return whether all the bytes were moved.
+  bool read(std::span<std::byte> target, Bytes offset = 0) const noexcept;
+  bool write(std::span<const std::byte> source, Bytes offset = 0) const noexcept;
 
   enum class Lock : std::uint8_t { Shared, Exclusive };
   // It lasts as long as this object.

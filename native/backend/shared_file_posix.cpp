@@ -69,12 +69,14 @@ bool SharedFile::creatorHoldsIt() const {
          named.st_ino == opened.st_ino;
 }
 
-bool SharedFile::read(std::span<std::byte> target) const noexcept {
-  return std::cmp_equal(pread(descriptor(file_), target.data(), target.size(), 0), target.size());
+bool SharedFile::read(std::span<std::byte> target, Bytes offset) const noexcept {
+  return std::cmp_equal(pread(descriptor(file_), target.data(), target.size(), static_cast<off_t>(offset)),
+                        target.size());
 }
 
-bool SharedFile::write(std::span<const std::byte> source) const noexcept {
-  return std::cmp_equal(pwrite(descriptor(file_), source.data(), source.size(), 0), source.size());
+bool SharedFile::write(std::span<const std::byte> source, Bytes offset) const noexcept {
+  return std::cmp_equal(pwrite(descriptor(file_), source.data(), source.size(), static_cast<off_t>(offset)),
+                        source.size());
 }
 
 bool SharedFile::tryLock(Lock lock) const {

@@ -78,15 +78,15 @@ bool SharedFile::creatorHoldsIt() const {
   return false;
 }
 
-bool SharedFile::read(std::span<std::byte> target) const noexcept {
-  OVERLAPPED position = at(0);
+bool SharedFile::read(std::span<std::byte> target, Bytes offset) const noexcept {
+  OVERLAPPED position = at(offset);
   DWORD moved = 0;
   return ReadFile(handleOf(file_), target.data(), static_cast<DWORD>(target.size()), &moved, &position) &&
          moved == target.size();
 }
 
-bool SharedFile::write(std::span<const std::byte> source) const noexcept {
-  OVERLAPPED position = at(0);
+bool SharedFile::write(std::span<const std::byte> source, Bytes offset) const noexcept {
+  OVERLAPPED position = at(offset);
   DWORD moved = 0;
   return WriteFile(handleOf(file_), source.data(), static_cast<DWORD>(source.size()), &moved, &position) &&
          moved == source.size();

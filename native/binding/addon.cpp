@@ -25,6 +25,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object target) {
   target.Set("hot", Napi::Int32Array::New(env, 5, arguments->Value(), offsetof(HotArguments, slot)));
 
   Exports exports(target, *state);
+  exportEnvironment(exports);
   exportPools(exports);
   exportBuffers(exports);
   exportCopying(exports);

@@ -50,7 +50,7 @@ napi_value showAddress(napi_env env, napi_callback_info /*info*/) {
     Slot& slot = state.slots.at(state.arguments->slot);
     if (!slot.block) throw std::logic_error("the tracker has no buffer");
     const PoolEntry& entry = state.pools.at(slot.pool());
-    entry.pool->ensureAwake();
+    entry.pool->relocator().ensureAwake();
     checkUsable(*slot.block);
     state.hideAddress();
     slot.handOut(state.addressEpoch);

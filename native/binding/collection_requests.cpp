@@ -66,7 +66,7 @@ Napi::Value askOthersToCollect(ThreadState& state, const Info& info) {
   const bool urgent = flagAt(info, 1);
   if (const Lock lock(listeners().mutex); listeners().all.size() <= (state.collectionListener ? 1U : 0U))
     return Napi::Boolean::New(info.Env(), false);
-  if (!othersHoldBuffers(state, state.pools.at(idAt(info, 0)).pool)) return Napi::Boolean::New(info.Env(), false);
+  if (!othersHoldBuffers(state, poolAt(state, info))) return Napi::Boolean::New(info.Env(), false);
 
   Lock lock(listeners().mutex);
   std::vector<std::shared_ptr<CollectionListener>> awaited;

@@ -19,11 +19,15 @@ inline bool flagAt(const Info& info, std::size_t index) { return info[index].As<
 Bytes toBytes(Napi::Value value);
 std::span<std::uint8_t> toSpan(Napi::Value value);
 Napi::Value toStats(Napi::Env env, const ManagedPool& pool, const Stats& stats);
+// Undefined if its pool is gone.
+Napi::Value toRefusal(Napi::Env env, const Refusal& refusal);
 Options toOptions(Napi::Value value);
 Collect toCollect(Napi::Value value);
 Napi::Uint32Array toSlotArray(Napi::Env env, const std::vector<std::uint32_t>& ids);
 // Undefined is the default stream.
 std::shared_ptr<Stream> toStream(ThreadState& state, Napi::Value value);
+
+inline const PoolPtr& poolAt(ThreadState& state, const Info& info) { return state.pools.at(idAt(info, 0)).pool; }
 
 inline Napi::Number toNumber(Napi::Env env, std::uint64_t value) {
   return Napi::Number::New(env, static_cast<double>(value));
@@ -52,8 +56,10 @@ class PoolSelection {
 // Makes this thread the owner of a buffer from any pool, and describes it.
 Napi::Object adopt(ThreadState& state, Slot& slot, const Buffer& buffer, Collect collect);
 
+// Makes what a wait resolves to, on the JavaScript thread. Null is undefined.
+using MakeResult = std::function<Napi::Value(Napi::Env)>;
 // Returns a wait for `work`, which `launch` gives to another thread.
-Napi::Value startInBackground(ThreadState& state, std::function<Bytes()> work,
+Napi::Value startInBackground(ThreadState& state, std::function<MakeResult()> work,
                               const std::function<void(std::function<void()>)>& launch);
 
 // Runs a call that asks a pool for memory. JavaScript retries after these two failures, so they are not thrown.
@@ -99,6 +105,7 @@ class Exports {
   ThreadState& state_;
 };
 
+void exportEnvironment(Exports& exports);
 void exportPools(Exports& exports);
 void exportBuffers(Exports& exports);
 void exportCopying(Exports& exports);

@@ -1,4 +1,4 @@
-// Recording, snapshots, events for memory given back, and modelled driver time.
+// Recording, snapshots, the feed of events, and modelled driver time.
 #include "backend/host_device.h"
 #include "binding/glue.h"
 #include "binding/notifier.h"
@@ -25,7 +25,7 @@ Napi::Value takeRecordingFailure(ThreadState& /*state*/, const Info& info) {
 
 // Eight numbers a block, in the order of BlockView's fields.
 Napi::Value listBlocks(ThreadState& state, const Info& info) {
-  const std::vector<BlockView> blocks = state.pools.at(idAt(info, 0)).pool->blocks();
+  const std::vector<BlockView> blocks = poolAt(state, info)->blocks();
   auto result = Napi::Float64Array::New(info.Env(), 8 * blocks.size());
   double* out = result.Data();
   for (const BlockView& block : blocks) {
@@ -36,20 +36,30 @@ Napi::Value listBlocks(ThreadState& state, const Info& info) {
   return result;
 }
 
-void onRelease(ThreadState& state, const Info& info) {
-  state.releases.emplace([notifier = Notifier::create(info[0].As<Napi::Function>())] { notifier->notify(0); });
+void onFeed(ThreadState& state, const Info& info) {
+  state.feed =
+      std::make_unique<Feed>([notifier = Notifier::create(info[0].As<Napi::Function>())] { notifier->notify(0); });
 }
 
-Napi::Value drainReleases(ThreadState& state, const Info& info) {
-  Napi::Array result = Napi::Array::New(info.Env());
-  for (const auto& [source, bytes] : state.releases ? state.releases->take() : ReleaseFeed::Totals()) {
+Napi::Value takeFeed(ThreadState& state, const Info& info) {
+  const Feed::Events events = state.feed ? state.feed->take() : Feed::Events();
+  Napi::Array releases = Napi::Array::New(info.Env());
+  for (const auto& [source, bytes] : events.released) {
     Napi::Object release = Napi::Object::New(info.Env());
     release.Set("backend", nameOf(source.backend));
     release.Set("device", source.device);
     release.Set("pinned", source.pinned);
     release.Set("bytes", toNumber(info.Env(), bytes));
-    result.Set(result.Length(), release);
+    releases.Set(releases.Length(), release);
   }
+  Napi::Array refusals = Napi::Array::New(info.Env());
+  for (const Refusal& refusal : events.refusals) {
+    if (const Napi::Value shown = toRefusal(info.Env(), refusal); !shown.IsUndefined())
+      refusals.Set(refusals.Length(), shown);
+  }
+  Napi::Object result = Napi::Object::New(info.Env());
+  result.Set("releases", releases);
+  result.Set("refusals", refusals);
   return result;
 }
 
@@ -65,8 +75,8 @@ void exportObserving(Exports& exports) {
   exports.add<markRecording>("markRecording");
   exports.add<takeRecordingFailure>("takeRecordingFailure");
   exports.add<listBlocks>("listBlocks");
-  exports.add<onRelease>("onRelease");
-  exports.add<drainReleases>("drainReleases");
+  exports.add<onFeed>("onFeed");
+  exports.add<takeFeed>("takeFeed");
   exports.add<hostModelledTime>("hostModelledNanoseconds");
 }
 

@@ -2,7 +2,6 @@
 #include <unordered_set>
 
 #include "backend/cuda_device.h"
-#include "backend/host_device.h"
 #include "binding/glue.h"
 #include "include/cuda_allocator.h"
 #include "runtime/configuration.h"
@@ -13,7 +12,6 @@ namespace {
 
 Configuration& configuration() { return Configuration::instance(); }
 PoolRegistry& registry() { return PoolRegistry::instance(); }
-const PoolPtr& poolAt(ThreadState& state, const Info& info) { return state.pools.at(idAt(info, 0)).pool; }
 
 Napi::Value describe(Napi::Env env, ThreadState& state, const PoolPtr& pool) {
   Napi::Object result = Napi::Object::New(env);
@@ -28,13 +26,6 @@ Napi::Value describe(Napi::Env env, ThreadState& state, const PoolPtr& pool) {
 Napi::Value toThreshold(Napi::Env env, Bytes bytes) { return bytes == kUnlimited ? env.Null() : toNumber(env, bytes); }
 
 Napi::Value statsOf(Napi::Env env, ManagedPool& pool) { return toStats(env, pool, pool.stats()); }
-
-// (options, file to record to, usable host memory, forked). Returns whether this call was the process's first.
-Napi::Value setEnvironment(ThreadState& /*state*/, const Info& info) {
-  setContainerLimit(toBytes(info[2]));
-  return Napi::Boolean::New(
-      info.Env(), configuration().setEnvironment(toOptions(info[0]), info[1].As<Napi::String>(), flagAt(info, 3)));
-}
 
 void configure(ThreadState& /*state*/, const Info& info) {
   registry().configure(toOptions(info[0]), info[1].IsUndefined() ? std::nullopt : std::optional(intAt(info, 1)));
@@ -65,14 +56,17 @@ void forgetPool(ThreadState& state, const Info& info) {
   pool->waitForReplays();
   pool->close();
   // A borrowed stream was usually capturing when a retaining pool last saw it.
-  if (flagAt(info, 1)) pool->emptyCache(pool->settings().retain ? Pool::Waiting::DeviceAlways : Pool::Waiting::Device);
+  if (flagAt(info, 1)) pool->emptyCache(pool->settings().retain ? Waiting::DeviceAlways : Waiting::Device);
 }
 
 Napi::Value poolClosed(ThreadState& state, const Info& info) {
   return Napi::Boolean::New(info.Env(), poolAt(state, info)->closed());
 }
 
-void setCollect(ThreadState& state, const Info& info) { state.pools.at(idAt(info, 0)).collect = toCollect(info[1]); }
+void setCollect(ThreadState& state, const Info& info) {
+  const Collect collect = toCollect(info[1]);
+  if (std::exchange(state.pools.at(idAt(info, 0)).collect, collect) != collect) state.forgetLastSweep();
+}
 
 Napi::Value stats(ThreadState& state, const Info& info) { return statsOf(info.Env(), *poolAt(state, info)); }
 
@@ -126,10 +120,13 @@ Napi::Value emptyCache(ThreadState& state, const Info& info) {
   return toNumber(info.Env(), info[0].IsUndefined() ? registry().emptyCache() : poolAt(state, info)->emptyCache());
 }
 
-Owns ownedByThisThread(ThreadState& state) {
+// Only in one pool, if one is named.
+Owns ownedByThisThread(ThreadState& state, Napi::Value pool) {
+  const std::int64_t only = pool.IsUndefined() ? -1 : pool.As<Napi::Number>().Int64Value();
   std::unordered_set<const Block*> blocks;
   for (std::uint32_t id = 0; id < state.slots.limit(); id++) {
-    if (const Slot* slot = state.slots.find(id); slot && slot->block && !state.isReadByRun(slot->block))
+    const Slot* slot = state.slots.find(id);
+    if (slot && slot->block && (only < 0 || slot->pool() == only) && !state.isReadByRun(slot->block))
       blocks.insert(slot->block);
   }
   return [blocks = std::move(blocks)](const Block& block) { return blocks.contains(&block); };
@@ -137,16 +134,18 @@ Owns ownedByThisThread(ThreadState& state) {
 
 Napi::Value compact(ThreadState& state, const Info& info) {
   state.hideAddress();  // a failure may leave it unmapped
-  const Owns owns = ownedByThisThread(state);
-  if (!info[0].IsUndefined()) return toNumber(info.Env(), poolAt(state, info)->compact(owns));
+  const Owns owns = ownedByThisThread(state, info[0]);
+  if (!info[0].IsUndefined()) return toNumber(info.Env(), poolAt(state, info)->relocator().compact(owns));
   Bytes released = 0;
-  for (const PoolPtr& pool : registry().sharedPools()) released += pool->compact(owns);
+  for (const PoolPtr& pool : registry().sharedPools()) released += pool->relocator().compact(owns);
   return toNumber(info.Env(), released);
 }
 
 Napi::Value compactableBytes(ThreadState& state, const Info& info) {
   try {
-    return toNumber(info.Env(), poolAt(state, info)->compactableBytes(ownedByThisThread(state)));
+    return toNumber(
+        info.Env(),
+        poolAt(state, info)->relocator().compactableBytes(ownedByThisThread(state, info.Env().Undefined())));
   } catch (const BackendError&) {
     return toNumber(info.Env(), 0);  // compact() would fail too
   }
@@ -238,8 +237,16 @@ Napi::Value toStats(Napi::Env env, const ManagedPool& pool, const Stats& stats) 
   return result;
 }
 
+Napi::Value toRefusal(Napi::Env env, const Refusal& refusal) {
+  const PoolPtr pool = refusal.pool.lock();
+  if (!pool) return env.Undefined();
+  Napi::Object result = Napi::Object::New(env);
+  result.Set("bytes", toNumber(env, refusal.bytes));
+  result.Set("stats", toStats(env, *pool, refusal.stats));
+  return result;
+}
+
 void exportPools(Exports& exports) {
-  exports.add<setEnvironment>("setEnvironment");
   exports.add<configure>("configure");
   exports.add<openDefault>("openDefault");
   exports.add<openPinned>("openPinned");

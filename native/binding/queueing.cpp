@@ -10,16 +10,16 @@ namespace {
 QueuePlace& placeAt(const Info& info) { return *info[0].As<Napi::External<QueuePlace>>().Data(); }
 
 Napi::Value anyWaiting(ThreadState& state, const Info& info) {
-  return Napi::Boolean::New(info.Env(), QueuePlace::anyWaitingFor(*state.pools.at(idAt(info, 0)).pool));
+  return Napi::Boolean::New(info.Env(), QueuePlace::anyWaitingFor(*poolAt(state, info)));
 }
 
 // (pool, bytes, stream, label, most bytes, shareable).
 // Node runs the finalizer when a worker ends too, so its requests leave with it.
 Napi::Value joinQueue(ThreadState& state, const Info& info) {
   const std::optional<Bytes> maxBytes = info[4].IsUndefined() ? std::nullopt : std::optional(toBytes(info[4]));
-  auto place = std::make_unique<QueuePlace>(QueuePlace::Wanted{state.pools.at(idAt(info, 0)).pool, toBytes(info[1]),
-                                                               toStream(state, info[2]), info[3].As<Napi::String>(),
-                                                               maxBytes, flagAt(info, 5)});
+  auto place =
+      std::make_unique<QueuePlace>(QueuePlace::Wanted{poolAt(state, info), toBytes(info[1]), toStream(state, info[2]),
+                                                      info[3].As<Napi::String>(), maxBytes, flagAt(info, 5)});
   const auto result = Napi::External<QueuePlace>::New(info.Env(), place.get(),
                                                       [](Napi::Env /*env*/, QueuePlace* owned) { delete owned; });
   std::ignore = place.release();
@@ -28,7 +28,7 @@ Napi::Value joinQueue(ThreadState& state, const Info& info) {
 
 Napi::Value startQueueWait(ThreadState& state, const Info& info) {
   return startInBackground(
-      state, [] { return Bytes{0}; }, [&](std::function<void()> finish) { placeAt(info).onNews(std::move(finish)); });
+      state, [] { return nullptr; }, [&](std::function<void()> finish) { placeAt(info).onUpdate(std::move(finish)); });
 }
 
 // (place, slot, pool)

@@ -3,14 +3,11 @@
 #include <map>
 
 #include "binding/session_arguments.h"
-#include "onnxruntime/refusals.h"
 #include "onnxruntime/serial_thread.h"
 #include "onnxruntime/work.h"
 #include "runtime/errors.h"
-#include "runtime/transfers.h"
 
 namespace cuda_allocator::binding {
-namespace {
 
 struct OpenRun {
   std::vector<std::shared_ptr<void>> heldInputs;
@@ -25,8 +22,6 @@ struct OpenSession {
   // Last, so that its tasks end before what they use.
   ort::SerialThread thread;
 };
-
-}  // namespace
 
 struct Sessions {
   void closeAll() {
@@ -55,25 +50,27 @@ const ort::Model& modelOf(const OpenSession& session) {
   return *session.model;
 }
 
-// The wait's result is 0, or the id of the refusal that ran the work out of memory.
+// If the work runs out of memory, the wait resolves to an object with the refusal.
 Napi::Value startOn(OpenSession& session, ThreadState& state, std::function<void()> action,
                     std::function<void()> interrupt = nullptr) {
   return startInBackground(
       state,
-      [action = std::move(action), interrupt = std::move(interrupt), parallel = session.parallel] {
-        const ort::Work work(parallel, interrupt);
-        ort::takeLastRefusal();
-        std::optional<ort::Refusal> refusal;
+      [action = std::move(action), interrupt = std::move(interrupt), parallel = session.parallel,
+       caller = state.feed.get()]() -> MakeResult {
+        const ort::Work work(parallel, caller, interrupt);
         try {
           action();
+          if (!work.failure() || !work.failure()->wentBeyondLimit) return nullptr;
         } catch (const std::exception&) {
-          // ONNX Runtime knows only that an allocation failed.
-          refusal = ort::takeLastRefusal();
-          if (!refusal && !work.failure()) throw;
+          if (!work.failure()) throw;  // or else ONNX Runtime knows only that an allocation failed
         }
-        if (!refusal) refusal = work.failure();
-        if (refusal && refusal->id == 0) std::rethrow_exception(refusal->cause);
-        return refusal ? Bytes{refusal->id} : 0;
+        const ort::Work::Failure failure = *work.failure();
+        if (!failure.refusal) std::rethrow_exception(failure.cause);
+        return [refusal = *failure.refusal](Napi::Env env) {
+          Napi::Object result = Napi::Object::New(env);
+          result.Set("refusal", toRefusal(env, refusal));
+          return result;
+        };
       },
       [&](std::function<void()> task) { session.thread.add(std::move(task)); });
 }
@@ -87,7 +84,7 @@ Napi::Array toArray(Napi::Env env, std::span<Item> items, Convert convert) {
 
 // A port or an output.
 template <class Tensor>
-Napi::Object describe(Napi::Env env, const Tensor& tensor) {
+Napi::Object describeTensor(Napi::Env env, const Tensor& tensor) {
   Napi::Object object = Napi::Object::New(env);
   object.Set("name", tensor.name);
   object.Set("type", tensor.type);
@@ -123,7 +120,7 @@ Napi::Value startLoad(ThreadState& state, const Info& info) {
 Napi::Value listPorts(ThreadState& state, const Info& info) {
   const ort::Model& model = modelOf(sessionAt(state, info));
   return toArray(info.Env(), std::span(flagAt(info, 1) ? model.inputs : model.outputs), [&](const ort::Port& port) {
-    Napi::Object object = describe(info.Env(), port);
+    Napi::Object object = describeTensor(info.Env(), port);
     object.Set("dimNames", toArray(info.Env(), std::span(port.dimNames), std::identity()));
     return object;
   });
@@ -151,15 +148,24 @@ Napi::Value startRun(ThreadState& state, const Info& info) {
   return startOn(session, state, [&session, run] { run->execute(modelOf(session)); }, [run] { run->interrupt(); });
 }
 
-// Returns an output's bytes, or the token that claims its buffer. (session, run, index)
+ort::Output& outputAt(ThreadState& state, const Info& info) {
+  return sessionAt(state, info).runs.at(idAt(info, 1)).run->outputs.at(idAt(info, 2));
+}
+
+// (session, run, index, slot, collect)
 Napi::Value takeOutput(ThreadState& state, const Info& info) {
-  ort::Output& output = sessionAt(state, info).runs.at(idAt(info, 1)).run->outputs.at(idAt(info, 2));
-  Napi::Object object = describe(info.Env(), output);
-  if (output.buffer.block) {
-    const std::uint64_t token = Transfers::instance().offer({output.buffer, output.buffer.block->requested()});
-    output.buffer = {};
-    object.Set("data", toNumber(info.Env(), token));
-  } else {
+  Buffer& buffer = outputAt(state, info).buffer;
+  Slot& slot = state.slots.at(idAt(info, 3));
+  const Napi::Object result = adopt(state, slot, buffer, toCollect(info[4]));
+  slot.defined = std::exchange(buffer, {}).block->requested();
+  return result;
+}
+
+// (session, run, index). It has the output's bytes, unless that is a buffer.
+Napi::Value describeOutput(ThreadState& state, const Info& info) {
+  const ort::Output& output = outputAt(state, info);
+  Napi::Object object = describeTensor(info.Env(), output);
+  if (!output.buffer.block) {
     Napi::ArrayBuffer bytes = Napi::ArrayBuffer::New(info.Env(), output.bytes.size());
     std::ranges::copy(output.bytes, static_cast<char*>(bytes.Data()));
     object.Set("data", bytes);
@@ -197,6 +203,7 @@ void exportSessions(Exports& exports) {
   exports.add<listPorts>("listPorts");
   exports.add<openRun>("openRun");
   exports.add<startRun>("startRun");
+  exports.add<describeOutput>("describeOutput");
   exports.add<takeOutput>("takeOutput");
   exports.add<closeRun>("closeRun");
   exports.add<startEndProfiling>("startEndProfiling");

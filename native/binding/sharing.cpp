@@ -34,11 +34,16 @@ Napi::Value openShared(ThreadState& state, const Info& info) {
   return result;
 }
 
+Napi::Value countOpened(ThreadState& /*state*/, const Info& info) {
+  return toNumber(info.Env(), flagAt(info, 0) ? sharing::closeFreed() : ImportedSegment::count());
+}
+
 }  // namespace
 
 void exportSharing(Exports& exports) {
   exports.add<share>("share");
   exports.add<openShared>("openShared");
+  exports.add<countOpened>("countOpened");
 }
 
 }  // namespace cuda_allocator::binding

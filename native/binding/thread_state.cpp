@@ -103,6 +103,7 @@ void ThreadState::end() noexcept {
       if (slot) removeSlot(id);
     }
     waits.clear();
+    forgetLastSweep();
     Transfers::instance().forEach([&](Transfers::Offered& offered) {
       if (offered.sender == this) offered.sender = nullptr;
     });

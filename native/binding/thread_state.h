@@ -6,10 +6,10 @@
 
 #include "binding/id_table.h"
 #include "binding/napi_weak.h"
-#include "onnxruntime/refusals.h"
 #include "runtime/copies.h"
+#include "runtime/environment.h"
+#include "runtime/feed.h"
 #include "runtime/pool_registry.h"
-#include "runtime/release_feed.h"
 
 namespace cuda_allocator::binding {
 
@@ -35,13 +35,6 @@ struct Slot {
     defined = kHandedOut;
   }
   explicit operator bool() const { return tracker != nullptr; }
-};
-
-// Which unreachable buffers are freed.
-enum class Collect : std::uint8_t {
-  None,
-  Safe,  // those whose address was never handed out
-  All,   // the others too, once their epoch has ended
 };
 
 struct PoolEntry {
@@ -158,6 +151,9 @@ class ThreadState {
   // As `free`, but a pinned block that some ArrayBuffer may still have is left to its guard.
   void freeOnceUnviewed(std::uint32_t id, FreeCause cause);
   void removeSlot(std::uint32_t id);
+  void forgetLastSweep() noexcept {
+    if (sinceSweep) napi_delete_reference(env, std::exchange(sinceSweep, nullptr));
+  }
   void end() noexcept;
 
   napi_env const env;  // NOLINT(misc-misplaced-const)
@@ -173,8 +169,10 @@ class ThreadState {
   std::unordered_map<std::uint32_t, std::shared_ptr<Wait>> waits;
   std::shared_ptr<Notifier> notifier;
   std::shared_ptr<Sessions> sessions;
-  std::optional<ReleaseFeed> releases;
-  std::optional<ort::RefusalFeed> refusals;
+  std::unique_ptr<Feed> feed;
+  // Watches a throwaway object of the last sweep's. While that lives no collection has run, so a sweep would find
+  // nothing.
+  napi_ref sinceSweep = nullptr;
   std::uint32_t lastWait = 0;
   std::uint32_t addressEpoch = 1;
 

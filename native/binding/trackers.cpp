@@ -47,6 +47,8 @@ Napi::Value sweep(ThreadState& state, const Info& info) {
     }
     state.removeSlot(id);
   }
+  state.forgetLastSweep();
+  if (sparedBytes == 0) napi_create_reference(info.Env(), Napi::Object::New(info.Env()), 0, &state.sinceSweep);
   Napi::Object result = Napi::Object::New(info.Env());
   result.Set("collectedSlots", toSlotArray(info.Env(), collected));
   result.Set("collectedBytes", toNumber(info.Env(), collectedBytes));
@@ -54,6 +56,12 @@ Napi::Value sweep(ThreadState& state, const Info& info) {
   result.Set("leakedBytes", toNumber(info.Env(), leakedBytes));
   result.Set("trackers", toNumber(info.Env(), state.slots.size()));
   return result;
+}
+
+Napi::Value sweepIsCurrent(ThreadState& state, const Info& info) {
+  napi_value witness = nullptr;
+  if (state.sinceSweep) napi_get_reference_value(info.Env(), state.sinceSweep, &witness);
+  return Napi::Boolean::New(info.Env(), witness != nullptr);
 }
 
 void endAddressEpoch(ThreadState& state, const Info& /*info*/) {
@@ -107,6 +115,7 @@ void exportTrackers(Exports& exports) {
   exports.add<watch>("watch");
   exports.add<rewatch>("rewatch");
   exports.add<sweep>("sweep");
+  exports.add<sweepIsCurrent>("sweepIsCurrent");
   exports.add<endAddressEpoch>("endAddressEpoch");
   exports.add<listBuffers>("listBuffers");
   exports.add<trackerAt>("trackerAt");

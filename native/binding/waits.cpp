@@ -1,11 +1,8 @@
-// Work that JavaScript awaits. One background thread polls for all of it, so libuv's pool stays free, and a fatal
-// error, after which the driver would never run a callback, is still seen.
-#include <cstring>
-#include <thread>
-
+// Work that JavaScript awaits. None of it takes a thread of libuv's pool.
 #include "binding/contents.h"
 #include "binding/glue.h"
 #include "binding/notifier.h"
+#include "core/streams/fence_watch.h"
 #include "core/support/poller.h"
 #include "runtime/errors.h"
 
@@ -17,48 +14,30 @@ struct Wait {
   // Written by the background before it notifies.
   std::mutex mutex;
   std::exception_ptr failure;
-  Bytes result = 0;
+  MakeResult result;
+  std::optional<FenceWatch> watch;  // last, so that it ends before what it writes
 };
 
 namespace {
 
-using std::chrono::microseconds;
-
-constexpr microseconds kSoonest(128);
-constexpr microseconds kLatest(1024);
-
-std::uint32_t add(ThreadState& state, const std::shared_ptr<Wait>& wait) {
+std::uint32_t addWait(ThreadState& state, const std::shared_ptr<Wait>& wait) {
   if (!state.notifier) throw InvalidState("no callback is set for finished work");
   state.waits.emplace(++state.lastWait, wait);
   state.notifier->keepLoopAlive(state.env, true);
   return state.lastWait;
 }
 
-Napi::Value watch(ThreadState& state, const std::shared_ptr<Wait>& wait) {
-  const std::uint32_t id = add(state, wait);
+Napi::Value watchFence(ThreadState& state, const std::shared_ptr<Wait>& wait) {
+  const std::uint32_t id = addWait(state, wait);
   if (wait->fence.stream->knownReached(wait->fence.ticket)) {
     state.notifier->notify(id);
     return toNumber(state.env, id);
   }
-  Poller::forPromises().add(
-      [weak = std::weak_ptr(wait), notifier = state.notifier, id,
-       start = Poller::Clock::now()]() -> std::optional<microseconds> {
-        if (const std::shared_ptr<Wait> watched = weak.lock()) {
-          const std::lock_guard lock(watched->mutex);
-          try {
-            if (watched->fence.stream && !watched->fence.stream->reached(watched->fence.ticket)) {
-              // Short waits are seen soon, and long ones cost next to nothing.
-              const auto waited = std::chrono::duration_cast<microseconds>(Poller::Clock::now() - start);
-              return std::clamp(waited / 2, kSoonest, kLatest);
-            }
-          } catch (const BackendError&) {
-            watched->failure = std::current_exception();
-          }
-        }
-        notifier->notify(id);
-        return std::nullopt;
-      },
-      kSoonest);
+  wait->watch.emplace(wait->fence, [watched = wait.get(), notifier = state.notifier, id](std::exception_ptr failure) {
+    const std::lock_guard lock(watched->mutex);
+    watched->failure = std::move(failure);
+    notifier->notify(id);
+  });
   return toNumber(state.env, id);
 }
 
@@ -70,12 +49,12 @@ Napi::Value startWait(ThreadState& state, const Info& info) {
   const std::shared_ptr<Stream> stream = state.streams.at(idAt(info, 0));
   const auto wait = std::make_shared<Wait>();
   wait->fence = {stream, toBytes(info[1])};
-  return watch(state, wait);
+  return watchFence(state, wait);
 }
 
 // A copy that nobody awaits answers with its ticket.
 Napi::Value watchIf(bool awaited, ThreadState& state, const std::shared_ptr<Wait>& wait) {
-  return awaited ? watch(state, wait) : toNumber(state.env, wait->fence.ticket);
+  return awaited ? watchFence(state, wait) : toNumber(state.env, wait->fence.ticket);
 }
 
 // (slot, offset, toDevice, pinned slot, offset into it, length, awaited)
@@ -110,48 +89,59 @@ Napi::Value startStagedCopy(ThreadState& state, const Info& info) {
 }
 
 // For work that may wait for the GPU for any length of time.
-Napi::Value startOnNewThread(ThreadState& state, std::function<Bytes()> work) {
-  return startInBackground(state, std::move(work),
-                           [](std::function<void()> task) { std::thread(std::move(task)).detach(); });
+template <class Work>
+Napi::Value startBlocking(ThreadState& state, Work work) {
+  const auto run = [work = std::move(work)]() -> MakeResult {
+    if constexpr (std::is_void_v<decltype(work())>) {
+      work();
+      return nullptr;
+    } else {
+      return [bytes = work()](Napi::Env env) { return toNumber(env, bytes); };
+    }
+  };
+  return startInBackground(state, run,
+                           [](std::function<void()> task) { Poller::background().runOnce(std::move(task)); });
 }
 
 Napi::Value startEmptyCache(ThreadState& state, const Info& info) {
-  const PoolPtr pool = info[0].IsUndefined() ? nullptr : state.pools.at(idAt(info, 0)).pool;
-  return startOnNewThread(state, [pool] { return pool ? pool->emptyCache() : PoolRegistry::instance().emptyCache(); });
+  const PoolPtr pool = info[0].IsUndefined() ? nullptr : poolAt(state, info);
+  return startBlocking(state, [pool] { return pool ? pool->emptyCache() : PoolRegistry::instance().emptyCache(); });
+}
+
+// For the tests, before they check that the background has not done something.
+Napi::Value startWaitForBackgroundLook(ThreadState& state, const Info& /*info*/) {
+  return startInBackground(
+      state, [] { return nullptr; },
+      [](const std::function<void()>& done) {
+        Poller::background().afterEveryTask([done] { Poller::forPromises().afterEveryTask(done); });
+      });
 }
 
 // The first step of a sleep. Returns whether any load or run of a model is still to be waited for.
 Napi::Value refuseUses(ThreadState& state, const Info& info) {
-  return Napi::Boolean::New(info.Env(), state.pools.at(idAt(info, 0)).pool->refuseUses());
+  return Napi::Boolean::New(info.Env(), poolAt(state, info)->relocator().refuseUses());
 }
 
 Napi::Value startWaitForUses(ThreadState& state, const Info& info) {
-  return startOnNewThread(state, [pool = state.pools.at(idAt(info, 0)).pool] {
-    pool->waitForUses();
-    return Bytes{0};
-  });
+  return startBlocking(state, [pool = poolAt(state, info)] { pool->relocator().waitForUses(); });
 }
 
 Napi::Value startSleep(ThreadState& state, const Info& info) {
-  const PoolPtr pool = state.pools.at(idAt(info, 0)).pool;
+  const PoolPtr pool = poolAt(state, info);
   state.hideAddress();
-  const bool begun = pool->beginSleep();
+  const bool begun = pool->relocator().beginSleep();
   try {
-    return startOnNewThread(state, [pool, begun] {
-      if (begun) pool->finishSleep();
-      return Bytes{0};
+    return startBlocking(state, [pool, begun] {
+      if (begun) pool->relocator().finishSleep();
     });
   } catch (...) {
-    if (begun) pool->cancelSleep();
+    if (begun) pool->relocator().cancelSleep();
     throw;
   }
 }
 
 Napi::Value startWake(ThreadState& state, const Info& info) {
-  return startOnNewThread(state, [pool = state.pools.at(idAt(info, 0)).pool] {
-    pool->wake();
-    return Bytes{0};
-  });
+  return startBlocking(state, [pool = poolAt(state, info)] { pool->relocator().wake(); });
 }
 
 // Ends a wait, blocking if its work is not done yet, and hands over the bytes of a staged read.
@@ -160,9 +150,10 @@ Napi::Value finish(ThreadState& state, const Info& info) {
   if (!entry) throw InvalidState("the wait has already ended");
   if (state.waits.empty()) state.notifier->keepLoopAlive(state.env, false);
   Wait& wait = *entry.mapped();
+  wait.watch.reset();
   std::unique_lock lock(wait.mutex);
   const Fence fence = std::exchange(wait.fence, {});
-  const Bytes result = wait.result;
+  const MakeResult result = std::move(wait.result);
   if (wait.failure) std::rethrow_exception(wait.failure);
   lock.unlock();
 
@@ -175,21 +166,21 @@ Napi::Value finish(ThreadState& state, const Info& info) {
     std::copy_n(wait.staging->data(), target.size(), target.data());
     wait.staging.reset();
   }
-  return toNumber(info.Env(), result);
+  return result ? result(info.Env()) : info.Env().Undefined();
 }
 
 }  // namespace
 
-Napi::Value startInBackground(ThreadState& state, std::function<Bytes()> work,
+Napi::Value startInBackground(ThreadState& state, std::function<MakeResult()> work,
                               const std::function<void(std::function<void()>)>& launch) {
   const auto wait = std::make_shared<Wait>();
-  const std::uint32_t id = add(state, wait);
+  const std::uint32_t id = addWait(state, wait);
   try {
     launch([work = std::move(work), wait, notifier = state.notifier, id] {
       try {
-        const Bytes result = work();
+        MakeResult result = work();
         const std::lock_guard lock(wait->mutex);
-        wait->result = result;
+        wait->result = std::move(result);
       } catch (const std::exception&) {
         const std::lock_guard lock(wait->mutex);
         wait->failure = std::current_exception();
@@ -210,6 +201,7 @@ void exportWaits(Exports& exports) {
   exports.add<startPinnedCopy>("startPinnedCopy");
   exports.add<startStagedCopy>("startStagedCopy");
   exports.add<startEmptyCache>("startEmptyCache");
+  exports.add<startWaitForBackgroundLook>("startWaitForBackgroundLook");
   exports.add<refuseUses>("refuseUses");
   exports.add<startWaitForUses>("startWaitForUses");
   exports.add<startSleep>("startSleep");

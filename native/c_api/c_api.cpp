@@ -8,11 +8,10 @@
 #include <cstdio>
 #include <cstring>
 
-#include "c_api/captures.h"
-#include "c_api/graph_pools.h"
 #include "include/cuda_allocator.h"
 #include "runtime/buffers_by_address.h"
 #include "runtime/errors.h"
+#include "runtime/graph_pools.h"
 #include "runtime/named_streams.h"
 #include "runtime/pool_registry.h"
 
@@ -21,8 +20,8 @@ namespace {
 
 using Status = cuda_allocator_status;
 
-struct Refusal : std::runtime_error {
-  Refusal(Status status, const std::string& message) : std::runtime_error(message), status(status) {}
+struct Failure : std::runtime_error {
+  Failure(Status status, const std::string& message) : std::runtime_error(message), status(status) {}
   Status status;
 };
 
@@ -39,7 +38,7 @@ Status reporting(Action action) noexcept {
   try {
     action();
     return CUDA_ALLOCATOR_OK;
-  } catch (const Refusal& error) {
+  } catch (const Failure& error) {
     return failWith(error.status, error);
   } catch (const BackendError& error) {
     return failWith(CUDA_ALLOCATOR_CUDA_ERROR, error);
@@ -68,7 +67,7 @@ struct AlignedBuffers : BuffersByAddress {
 
 BuffersByAddress& buffers() { return the<AlignedBuffers>(); }
 GraphPools& graphPools() { return the<GraphPools>(); }
-Captures& captures() { return the<Captures>(); }
+Captures& captures() { return Captures::instance(); }
 PoolPtr defaultPool(int device) { return PoolRegistry::instance().defaultPool(device); }
 
 template <class Value>
@@ -86,14 +85,14 @@ void checkBackend(const ManagedPool& pool, cuda_allocator_backend wanted) {
     throw std::out_of_range("Expected backend to be a cuda_allocator_backend");
   if (wanted == backendOf(pool)) return;
   const std::string& reason = pool.backend.fallbackReason;
-  throw Refusal(CUDA_ALLOCATOR_WRONG_BACKEND, std::string("The pool has ") +
+  throw Failure(CUDA_ALLOCATOR_WRONG_BACKEND, std::string("The pool has ") +
                                                   (wanted == CUDA_ALLOCATOR_BACKEND_HOST ? "GPU" : "host") + " memory" +
                                                   (reason.empty() ? "" : ", as " + reason));
 }
 
 std::shared_ptr<Stream> streamOn(const ChosenBackend& backend, int device, cuda_allocator_stream stream) {
   std::shared_ptr<Stream> named = streamNamed(openDevice(backend, device), reinterpret_cast<StreamHandle>(stream));
-  captures().note(named);
+  captures().noteMayHaveJoined(named);
   return named;
 }
 
@@ -102,7 +101,7 @@ std::shared_ptr<Stream> streamOn(const ChosenBackend& backend, int device, cuda_
 // Returns false if there was none.
 bool giveBackGraphMemory() {
   if (!graphPools().anyToGiveBack()) return false;
-  captures().whenNone([] { graphPools().giveBack(); });
+  captures().whenNoneAnnounced([] { graphPools().giveBack(); });
   return true;
 }
 
@@ -111,17 +110,20 @@ bool giveBackGraphMemory() {
 bool giveBackWhatWaits(ManagedPool& shared) {
   const bool fromGraphs = giveBackGraphMemory();
   if (shared.counters().pendingBytes == 0) return fromGraphs;
-  captures().whenNone([&] { shared.emptyCache(); });
+  captures().whenNoneAnnounced([&] { shared.emptyCache(); });
   return true;
 }
 
 // Whole multiples keep each other aligned, so a second try is needed only beside JavaScript's buffers.
 Block* allocateAligned(ManagedPool& pool, ManagedPool& shared, Bytes bytes, const std::shared_ptr<Stream>& stream) {
   const Bytes size = roundUp(std::min(bytes, kLargestSize), kPointerAlignment);
-  Block* block = graphPools().allocate(pool, shared, size, stream);
+  const auto allocate = [&](Bytes length) {
+    return &pool == &shared ? pool.allocate(length, stream) : graphPools().allocate(pool, shared, length, stream);
+  };
+  Block* block = allocate(size);
   if (block->address % kPointerAlignment != 0) {
     pool.freeWithoutThrowing(block, FreeCause::Explicit);
-    block = graphPools().allocate(pool, shared, size + kPointerAlignment - kAlignment, stream);
+    block = allocate(size + kPointerAlignment - kAlignment);
   }
   pool.shorten(block, bytes);
   return block;
@@ -145,7 +147,7 @@ Address allocateFrom(const PoolPtr& pool, ManagedPool& shared, Bytes bytes, cuda
     graphPools().addCounters(pool->ordinal, graphs);
     const std::string inGraphs =
         graphs.reservedBytes > 0 ? ", " + std::to_string(graphs.reservedBytes) + " in graph pools" : "";
-    throw Refusal(CUDA_ALLOCATOR_OUT_OF_MEMORY, "Out of memory on device " + std::to_string(pool->ordinal) +
+    throw Failure(CUDA_ALLOCATOR_OUT_OF_MEMORY, "Out of memory on device " + std::to_string(pool->ordinal) +
                                                     ": asked for " + std::to_string(bytes) + " bytes, with " +
                                                     std::to_string(count.allocatedBytes) + " allocated" + inGraphs +
                                                     " and a limit of " + std::to_string(count.limitBytes));
@@ -164,9 +166,9 @@ Status alloc(void** pointer, size_t bytes, cuda_allocator_backend backend, int d
 }
 
 void noteStreamsOf(const Buffer& buffer, FreeCause cause) {
-  if (cause == FreeCause::Explicit) captures().note(buffer.pool->streamOf(buffer.block));
+  if (cause == FreeCause::Explicit) captures().noteMayHaveJoined(buffer.pool->streamOf(buffer.block));
   if (!buffer.block->uses) return;
-  for (const Fence& use : buffer.block->uses->fences) captures().note(use.stream);
+  for (const Fence& use : buffer.block->uses->fences) captures().noteMayHaveJoined(use.stream);
 }
 
 template <FreeCause cause>
@@ -175,7 +177,7 @@ Status free(void* pointer) {
     if (!pointer) return;
     const std::optional<Buffer> buffer = buffers().remove(reinterpret_cast<Address>(pointer));
     if (!buffer) unknownPointer();
-    if (captures().any()) noteStreamsOf(*buffer, cause);
+    if (captures().anyAnnounced()) noteStreamsOf(*buffer, cause);
     if (buffer->pool->role == ManagedPool::Role::Private) return graphPools().free(*buffer, cause);
     buffer->pool->freeWithoutThrowing(buffer->block, cause);
   });
@@ -220,7 +222,7 @@ Status stats(int device, cuda_allocator_stats* target, size_t size) {
 Status emptyCache(std::uint64_t* bytes) {
   return reporting([&] {
     Bytes released = 0;
-    captures().whenNone([&] { released = graphPools().giveBack() + PoolRegistry::instance().emptyCache(); });
+    captures().whenNoneAnnounced([&] { released = graphPools().giveBack() + PoolRegistry::instance().emptyCache(); });
     if (bytes) *bytes = released;
   });
 }
@@ -288,13 +290,13 @@ Status beginCapture(int device, cuda_allocator_stream stream) {
   return reporting([&] {
     const std::shared_ptr<Stream> named = streamOn(defaultPool(device)->backend, device, stream);
     giveBackGraphMemory();  // a shortage during the capture could not
-    captures().begin(named);
+    captures().announce(named);
   });
 }
 
 Status endCapture(int device, cuda_allocator_stream stream) {
   return reporting([&] {
-    captures().end(*streamOn(defaultPool(device)->backend, device, stream));
+    captures().announceEnd(*streamOn(defaultPool(device)->backend, device, stream));
     giveBackGraphMemory();
   });
 }

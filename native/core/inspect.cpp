@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "core/other_streams.h"
+#include "core/release/other_streams.h"
 
 namespace cuda_allocator {
 namespace {
@@ -78,8 +78,8 @@ void validateLiveCounts(PoolState& state) {
   });
   const Accounts& accounts = state.accounts;
   require(seen.liveBuffers == accounts.liveBlocks(), "liveBuffers counts the live blocks");
-  require(seen.requestedBytes == accounts.requestedBytes, "requestedBytes is the sum of the requests");
-  require(seen.allocatedBytes == accounts.count.allocatedBytes, "allocatedBytes is the sum of the live blocks");
+  require(seen.requestedBytes == accounts.requestedBytes(), "requestedBytes is the sum of the requests");
+  require(seen.allocatedBytes == accounts.count().allocatedBytes, "allocatedBytes is the sum of the live blocks");
   require(unreleasable == state.backings.heldBytes(), "releasableBytes leaves out what live blocks touch");
 }
 
@@ -95,7 +95,7 @@ void validateReservedCounts(const PoolState& state) {
   state.pending.forEach([&](const Pending& entry) {
     for (const Block* block = entry.blocks; block; block = block->nextFree) {
       require(block->state == BlockState::Pending, "the pending list holds pending blocks");
-      if (entry.fate == Pending::Fate::Reuse) {
+      if (entry.fate == Fate::Reuse) {
         forReuse += block->size;
       } else if (entry.handle ? counted.insert(entry.handle.get()).second : entry.mapped && !entry.isRange) {
         leaving += block->size;
@@ -103,10 +103,10 @@ void validateReservedCounts(const PoolState& state) {
     }
   });
   const Accounts& accounts = state.accounts;
-  require(leaving == accounts.leavingBytes + accounts.blockedBytes, "what is bound for the driver is counted");
-  require(forReuse + leaving == accounts.count.pendingBytes, "pendingBytes is the sum of the pending blocks");
-  require(backed + leaving == accounts.count.reservedBytes, "reservedBytes is the sum of the backings");
-  require(accounts.askedOfDriver == 0 || state.misses > 0, "only a miss sets part of the limit aside");
+  require(leaving == accounts.leavingBytes() + accounts.blockedBytes(), "what is bound for the driver is counted");
+  require(forReuse + leaving == accounts.count().pendingBytes, "pendingBytes is the sum of the pending blocks");
+  require(backed + leaving == accounts.count().reservedBytes, "reservedBytes is the sum of the backings");
+  require(accounts.askedOfDriver() == 0 || state.misses > 0, "only a miss sets part of the limit aside");
 }
 
 // Every block can be reached: by its holder, through its lane's index, or through the pending list.

@@ -1,7 +1,7 @@
 // Looks at a pool without changing it.
 #pragma once
 
-#include "core/pool_state.h"
+#include "core/state/pool_state.h"
 
 namespace cuda_allocator {
 

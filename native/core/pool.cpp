@@ -1,37 +1,23 @@
 #include "core/pool.h"
 
-#include "core/eviction.h"
-#include "core/headroom.h"
-#include "core/miss.h"
-#include "core/resizing.h"
+#include "core/grow/miss.h"
+#include "core/grow/obtainable.h"
+#include "core/grow/resizing.h"
+#include "core/release/eviction.h"
 
 namespace cuda_allocator {
-namespace {
-
-constexpr std::size_t kEveryLane = ~std::size_t{0};
-
-bool hasBackgroundWork(const PoolState& state) {
-  return !state.pending.empty() || (state.closed && state.memory && state.accounts.liveBlocks() == 0);
-}
-
-}  // namespace
 
 Pool::Pool(PoolOwner& owner, std::shared_ptr<Memory> memory, std::shared_ptr<Stream> defaultStream,
            const Settings& settings)
-    : state_(std::move(memory), std::move(defaultStream)),
-      owner_(owner),
-      synchronous_(state_.lock()->traits.synchronous),
-      releaser_(state_, owner),
-      maintenance_(*this, owner) {
+    : state_(std::move(memory), std::move(defaultStream)), owner_(owner) {
   state_.lock()->retaining = settings.retain;
   applySettings(settings);
 }
 
 Block* Pool::allocate(Bytes bytes, const std::shared_ptr<Stream>& stream) {
-  const bool named = stream && !stream->isDefault();
   if (bytes > 0 && isForGraph(stream)) return serveMiss(bytes, stream, {.forGraph = true});
-  Block* hit = takeCached(bytes, named ? stream.get() : nullptr);
-  return hit ? hit : serveMiss(bytes, named ? stream : nullptr);
+  Block* hit = takeCached(bytes, stream && !stream->isDefault() ? stream.get() : nullptr);
+  return hit ? hit : serveMiss(bytes, stream);
 }
 
 bool Pool::isForGraph(const std::shared_ptr<Stream>& stream) {
@@ -54,32 +40,71 @@ bool Pool::hasLiveBlocksOn(const Stream& stream) {
   return anyIn(state->layout.lanes.find(&stream)) || anyIn(state->layout.lanes.findForGraphs(&stream));
 }
 
-Block* Pool::allocateCustom(Bytes bytes, const std::shared_ptr<Stream>& stream,
-                            const std::shared_ptr<CustomSegment>& segment) {
-  auto uses = std::make_unique<OtherUses>(OtherUses{.custom = segment});
-  const bool named = stream && !stream->isDefault();
-  Block* block = serveMiss(std::max<Bytes>(bytes, 1), named ? stream : nullptr,
-                           {.custom = segment.get(), .forGraph = isForGraph(stream)});
+void Pool::shareCacheOf(const Stream& stream) {
+  offerCacheOf(state_, stream);
+  releaser_.poll(&stream);
+  maintenance_.wakeIfNeeded();
+}
+
+Block* Pool::allocateResizable(Bytes bytes, Bytes maxBytes, const std::shared_ptr<Stream>& stream) {
+  if (bytes > maxBytes) throw std::out_of_range("Expected maxByteLength to be at least the size");
+  if (maxBytes > kLargestSize) throw std::out_of_range("Expected maxByteLength to be at most 128 TiB");
+  if (maxBytes == 0) return allocate(0, stream);
+  auto uses = std::make_unique<OtherUses>(OtherUses{.maxBytes = maxBytes});
+  Block* block = nullptr;
+  try {
+    block = serveMiss(std::max<Bytes>(bytes, 1), stream, {.maxBytes = maxBytes, .forGraph = isForGraph(stream)});
+  } catch (const NoAddresses&) {
+    if (maxBytes > counters().limitBytes) throw;
+    block = allocate(maxBytes, stream);  // all at once, as on segments
+  }
   const auto state = state_.lock();
   block->uses = uses.release();
   setLength(*state, *block, bytes);
   return block;
 }
 
-Block* Pool::serveMiss(Bytes bytes, const std::shared_ptr<Stream>& named, const Extras& extras) {
+void Pool::resize(Block* block, Bytes length) {
+  if (length > maxBytesOf(*block)) {
+    throw std::out_of_range("Expected size to be at most the buffer's maxByteLength, " +
+                            std::to_string(maxBytesOf(*block)) + ", received " + std::to_string(length));
+  }
+  if (length == block->requested()) return;
+  if (!block->uses || block->uses->maxBytes == 0) throw std::out_of_range("Expected a buffer with a maxByteLength");
+  const Relocator::Access awake(relocator_);
+  const Bytes size = sizeForLength(length);
+  const std::shared_ptr<Stream> stream = state_.lock()->layout.lanes[block->lane].stream;
+  if (isForGraph(stream)) moveToGraphLane(*state_.lock(), *block);
+  // Without virtual memory the block has had its greatest size from the start.
+  if (block->sizeClass != SizeClass::Resizable || size == block->size) return setLength(*state_.lock(), *block, length);
+  if (size < block->size) {
+    shrink(state_, *block, length);
+    return maintenance_.wakeIfNeeded();
+  }
+  if (extendFromCache(*state_.lock(), *block, length)) return;
+  serveMiss(size - block->size, nullptr, {.extends = block, .newLength = length});
+}
+
+Block* Pool::allocateCustom(Bytes bytes, const std::shared_ptr<Stream>& stream,
+                            const std::shared_ptr<CustomSegment>& segment) {
+  auto uses = std::make_unique<OtherUses>(OtherUses{.custom = segment});
+  Block* block =
+      serveMiss(std::max<Bytes>(bytes, 1), stream, {.custom = segment.get(), .forGraph = isForGraph(stream)});
+  const auto state = state_.lock();
+  block->uses = uses.release();
+  setLength(*state, *block, bytes);
+  return block;
+}
+
+Block* Pool::serveMiss(Bytes bytes, const std::shared_ptr<Stream>& stream, const Extras& extras) {
   const auto afterMiss = [&](Pool* /*pool*/) noexcept {
-    wakeIfNeeded();
-    maintenance_.watch();
+    maintenance_.wakeIfNeeded();
+    timers_.start();
   };
   const std::unique_ptr<Pool, decltype(afterMiss)> howeverItEnds(this, afterMiss);
-  ensureAwake();
-  Miss miss(state_, releaser_, owner_, bytes, named, extras);
-  for (;;) {
-    const Miss::Outcome outcome = miss.advance();
-    if (outcome.block) return outcome.block;
-    if (outcome.fences.empty()) break;
-    for (const Fence& fence : outcome.fences) fence.stream->waitUntil(fence.ticket);
-  }
+  relocator_.ensureAwake();
+  Miss miss(state_, releaser_, owner_, bytes, stream && !stream->isDefault() ? stream : nullptr, extras);
+  if (Block* block = miss.serve()) return block;
   if (closed()) throw PoolClosed();
   if (state_.lock()->presence == Presence::Asleep) throw asleepError();
   throw OutOfMemory();
@@ -95,7 +120,7 @@ void Pool::startRelease(const Stream* evictedOn) noexcept {
   // Marked now, so that the release does not wait for later work too.
   const std::optional<Fence> fence = state_.lock()->pending.earliestOn(evictedOn);
   if (fence && !fence->stream->foreign()) fence->stream->mark();
-  wakeIfNeeded();
+  maintenance_.wakeIfNeeded();
 }
 
 void Pool::freeSlowly(Block* block, FreeCause cause) {
@@ -104,7 +129,7 @@ void Pool::freeSlowly(Block* block, FreeCause cause) {
     if (const auto state = state_.lock(); state->retaining) moveToGraphLane(*state, *block);
   }
   freeBehindFences(state_, block, cause);
-  wakeIfNeeded();
+  maintenance_.wakeIfNeeded();
 }
 
 void Pool::addUse(Block* block, const std::shared_ptr<Stream>& stream, Ticket ticket) {
@@ -138,12 +163,30 @@ void Pool::applySettings(const Settings& settings) {
 
 void Pool::configure(const Settings& settings) {
   applySettings(settings);
-  maintenance_.stopWatchingIdleness();
-  maintenance_.watch();
-  keepHeadroom();
-  releaser_.poll(nullptr, Releaser::kEveryStream);
-  releaser_.run(Pending::Fate::Release);
-  wakeIfNeeded();
+  timers_.stopIdleTimer();
+  timers_.start();
+  maintenance_.keepHeadroom();
+  releaser_.pollAll();
+  releaser_.run(Fate::Release);
+  maintenance_.wakeIfNeeded();
+}
+
+void Pool::setLent(Bytes bytes) {
+  {
+    const auto state = state_.lock();
+    state->accounts.setLent(bytes);
+    trim(*state);
+  }
+  maintenance_.wakeIfNeeded();
+}
+
+Bytes Pool::unusedLimit() {
+  const auto state = state_.lock();
+  return minusOrZero(state->accounts.count().limitBytes, state->accounts.count().allocatedBytes);
+}
+
+Bytes Pool::mostObtainable(Bytes bytes, bool toItself, Bytes deviceRoom) {
+  return cuda_allocator::mostObtainable(*state_.lock(), bytes, toItself, deviceRoom);
 }
 
 Stats Pool::stats() {
@@ -161,138 +204,36 @@ std::optional<Bytes> Pool::deviceFreeBytes() {
   return std::nullopt;
 }
 
-void Pool::wakeIfNeeded() noexcept {
-  {
-    const auto state = state_.lock();
-    if (!hasBackgroundWork(*state) && !(state->closed && state->memory)) return;
-  }
-  try {
-    if (synchronous_ && workOnce()) return;
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the background tries again
-  }
-  maintenance_.wake();
-}
-
-bool Pool::workOnce() {
-  const std::unique_lock releasing(releasing_, std::try_to_lock);
-  if (!releasing) return false;
-  if (!synchronous_) settleDormantStreams();
-  releaseWhatIsReady();
-  return !hasBackgroundWork(*state_.lock());
-}
-
-// Nothing else would ever reach the tickets of a transient stream that has died.
-void Pool::settleDormantStreams() {
-  const std::vector<Fence> fences = state_.lock()->pending.nextEarliest(Releaser::kEveryStream);
-  for (const Fence& fence : fences) {
-    if (fence.stream->dormant()) fence.stream->settle();
-  }
-}
-
-void Pool::releaseWhatIsReady() {
-  const bool closed = this->closed();
-  if (closed) startEmptying(*state_.lock());  // for the blocks freed since it closed
-  releaser_.runAll();
-  if (closed) removeUnusedLanes(state_, kEveryLane, true);
-
-  std::shared_ptr<Stream> defaultStream;  // these two die after the lock is released
-  std::shared_ptr<Memory> memory;
-  const auto state = state_.lock();
-  if (state->layout.nodes.inUse() > 0 || state->misses > 0) return;
-  state->layout.nodes.shrinkIfEmpty();
-  if (!closed) return;
-  defaultStream = std::move(state->layout.lanes[kDefaultLane].stream);
-  memory = std::move(state->memory);
-}
-
 Bytes Pool::emptyCache(Waiting waiting) {
   // A sleep() or wake() that is still running holds some of a closed pool's memory, and its context.
-  std::unique_lock relocating(relocating_, std::defer_lock);
-  if (closed()) relocating.lock();
-  return releaseIdle(waiting);
-}
-
-Bytes Pool::releaseIdle(Waiting waiting) {
-  const Bytes before = state_.lock()->accounts.releasedBytes;
-  // A closed pool gets a second round, as nobody will call again for what the driver refused in the first.
-  for (int round = 0; round < (closed() ? 2 : 1); round++) {
-    try {
-      startEmptying(*state_.lock());
-      const std::vector<Fence> fences = state_.lock()->pending.latest(true);
-      for (const auto& [stream, ticket] : fences) {
-        if (!stream->waitUntil(ticket)) stream->waitForDevice(ticket, waiting == Waiting::DeviceAlways);
-      }
-    } catch (const std::exception&) {
-      wakeIfNeeded();
-      if (!closed() || round == 1) throw;
-    }
-    const std::lock_guard releasing(releasing_);
-    releaseWhatIsReady();
-  }
-  removeUnusedLanes(state_, kEveryLane, true);
-  wakeIfNeeded();
-  return state_.lock()->accounts.releasedBytes - before;
-}
-
-void Pool::emptyCacheLater() {
-  startEmptying(*state_.lock());
-  removeUnusedLanes(state_, kEveryLane, true);
-  wakeIfNeeded();
+  const Relocator::Turn turn(state_, [](const PoolState& state) { return state.closed; });
+  return maintenance_.emptyCache(waiting);
 }
 
 Reclaimed Pool::reclaim(Bytes wanted) {
-  const Bytes before = state_.lock()->accounts.releasedBytes;
+  const Bytes before = state_.lock()->accounts.releasedBytes();
   const auto toCome = [&](const PoolState& state) {
-    return minusOrZero(wanted, state.accounts.releasedBytes - before);
+    return minusOrZero(before + wanted, state.accounts.releasedBytes());
   };
-  const auto toEvict = [&](const PoolState& state) { return minusOrZero(toCome(state), state.accounts.leavingBytes); };
-  for (const bool joinLanes : {true, false}) {
-    releaser_.poll(nullptr, Releaser::kEveryStream);
-    if (joinLanes) releaser_.run(Pending::Fate::Release, wanted);  // which shows what is only blocked
-    const auto state = state_.lock();
-    evictFromAnyLane(*state, toEvict(*state));
-    if (toEvict(*state) == 0 || state->releasable() == state->accounts.leavingBytes) break;
-    // The idle backings that are left lie across the blocks of several lanes.
-    while (Lane* lane = joinLanes ? state->layout.lanes.nextWithCache(std::nullopt) : nullptr) offerAll(*state, *lane);
-  }
-  releaser_.poll(nullptr, Releaser::kEveryStream);
+  releaser_.evictUntilReleased(before + wanted);
   releaser_.runUntil([&](const PoolState& state) { return toCome(state) == 0; });
-  wakeIfNeeded();
+  maintenance_.wakeIfNeeded();
 
   Reclaimed reclaimed;
   {
     const auto state = state_.lock();
-    reclaimed.bytes = state->accounts.releasedBytes - before;
-    if (toCome(*state) > 0 && state->releasable() > 0) reclaimed.fences = state->pending.latest(toEvict(*state) > 0);
+    reclaimed.bytes = state->accounts.releasedBytes() - before;
+    if (toCome(*state) > 0 && state->releasable() > 0)
+      reclaimed.fences = state->pending.latest(toCome(*state) > state->accounts.leavingBytes());
   }
   std::erase_if(reclaimed.fences, [](const Fence& fence) { return !fence.stream->canWaitFor(fence.ticket); });
   return reclaimed;
 }
 
-// Others may have grown into the headroom since the pool last did. The cache then makes way.
-void Pool::keepHeadroom() {
-  if (settings().headroom == 0) return;
-  const std::lock_guard turn(keepingHeadroom_);
-  std::unique_lock releasing(releasing_);
-  std::shared_ptr<Memory> memory;
-  {
-    const auto state = state_.lock();
-    if (state->refusing || state->releasable() == 0) return;
-    memory = state->memory;
-  }
-  try {
-    const DeviceRoom room = measureDeviceRoom(state_, *std::exchange(memory, nullptr));
-    const Bytes over = minusOrZero(state_.lock()->accounts.grantedBytes(), room.most);
-    releasing.unlock();
-    if (over > 0) reclaim(over);
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next look tries again
-  }
-}
-
 void Pool::waitForReplays() {
-  if (const auto state = state_.lock(); !state->retaining || state->accounts.count.reservedBytes == 0) return;
+  if (const auto state = state_.lock(); !state->retaining || state->accounts.count().reservedBytes == 0) return;
   try {
-    waitForDevices(users(), Stream::Clock::duration::zero());
+    waitForDevices(users(), Captures::Clock::duration::zero());
   } catch (const BackendError&) {  // NOLINT(bugprone-empty-catch): close() still waits for the streams that it knows
   }
 }
@@ -300,21 +241,23 @@ void Pool::waitForReplays() {
 void Pool::close() {
   std::vector<Fence> replays;  // outlives the lock, as it may hold a stream's last reference
   const std::shared_ptr<Stream> stream = state_.lock()->layout.lanes[kDefaultLane].stream;
-  if (stream && state_.lock()->retaining) replays = fencesOnOwnStreams(stream->device());
+  if (stream && state_.lock()->retaining) {
+    for (const std::shared_ptr<Stream>& own : Stream::ownOn(stream->device())) replays.push_back({own, own->ticket()});
+  }
   {
     const auto state = state_.lock();
-    if (state->accounts.count.reservedBytes == 0) state->endRetention();
+    if (state->accounts.count().reservedBytes == 0) state->endRetention();
     if (state->retaining && !state->closed) endRetentionBehind(*state, replays);
     state->closed = true;
     state->applySettings();
   }
-  emptyCacheLater();
+  maintenance_.emptyCacheLater();
 }
 
 bool Pool::closeIfUnused() {
   {
     const auto state = state_.lock();
-    if (state->accounts.liveBlocks() > 0 || state->misses > 0) return false;
+    if (state->accounts.liveBlocks() > 0 || state->misses > 0 || state->accounts.lentBytes() > 0) return false;
     state->closed = state->refusing = true;
   }
   close();

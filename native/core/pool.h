@@ -2,17 +2,15 @@
 // Its one lock guards the bookkeeping and is never held across a driver call, so no thread waits behind another's.
 #pragma once
 
-#include "core/compaction.h"
-#include "core/growth.h"
+#include "core/grow/request.h"
 #include "core/inspect.h"
-#include "core/maintenance.h"
-#include "core/other_streams.h"
-#include "core/releaser.h"
+#include "core/release/other_streams.h"
+#include "core/relocate/relocator.h"
 #include "core/support/errors.h"
 
 namespace cuda_allocator {
 
-class Pool final : private Maintenance::Chores {
+class Pool {
  public:
   // `defaultStream` is null for memory on which no work is ordered by default, such as pinned memory.
   Pool(PoolOwner& owner, std::shared_ptr<Memory> memory, std::shared_ptr<Stream> defaultStream,
@@ -67,6 +65,8 @@ class Pool final : private Maintenance::Chores {
   bool retireAddressOf(const Block& block);
 
   bool hasLiveBlocksOn(const Stream& stream);
+  // Lets every stream have what this one has cached, once its work is done.
+  void shareCacheOf(const Stream& stream);
   // Declares work on another stream that touches a live block.
   void addUse(Block* block, const std::shared_ptr<Stream>& stream, Ticket ticket = 0);
   std::shared_ptr<Stream> streamOf(Block* block) { return currentStreamOf(state_, *block); }
@@ -74,73 +74,28 @@ class Pool final : private Maintenance::Chores {
   void handOver(Block* block, const std::shared_ptr<Stream>& stream);
 
   void configure(const Settings& settings);
-  Settings settings() override { return state_.lock()->settings; }
+  // Sets the part of the limit that other pools are using.
+  void setLent(Bytes bytes);
+  // What lending and live blocks leave of the limit.
+  Bytes unusedLimit();
+  Settings settings() { return state_.lock()->settings; }
   Stats stats();
-  Counters counters() override { return state_.lock()->counters(); }
+  Counters counters() { return state_.lock()->counters(); }
   void resetPeaks() { state_.lock()->accounts.resetPeaks(); }
-  void countOutOfMemory() { state_.lock()->accounts.count.ooms++; }
-  void countForcedCollection() { state_.lock()->accounts.count.forcedCollections++; }
+  void countOutOfMemory() { state_.lock()->accounts.countOutOfMemory(); }
+  void countForcedCollection() { state_.lock()->accounts.countForcedCollection(); }
   std::optional<Bytes> deviceFreeBytes();
+  // The device memory that waking needs.
+  Bytes absentBytes() { return state_.lock()->accounts.absentBytes(); }
+  // See grow/obtainable.h.
+  Bytes mostObtainable(Bytes bytes, bool toItself, Bytes deviceRoom);
 
-  enum class Waiting : std::uint8_t {
-    Device,        // for the whole device, if memory was dropped on a foreign stream and no capture is known to run
-    DeviceAlways,  // even if a foreign stream was capturing when last seen
-  };
   // Gives back all idle memory, waiting for the work that still uses it. Returns the bytes given back.
   Bytes emptyCache(Waiting waiting = Waiting::Device);
-  // The same in the background.
-  void emptyCacheLater() override;
   // Gives back at least `wanted` bytes, if that many are idle, for another pool that is short.
   Reclaimed reclaim(Bytes wanted);
-
-  // Empties the cache, and then gives back the idle pages of the handles that only the caller's blocks touch.
-  // It does nothing while a graph capture is known to run. Returns the bytes given back.
-  Bytes compact(const Owns& owns);
-  // What compact() would give back beyond the cache.
-  Bytes compactableBytes(const Owns& owns);
-
-  // Counts a block that may be in use at any time, with no Use to say so. There is no sleep while there are any.
-  void countUnwatched(int change) noexcept { state_.lock()->unwatched += change; }
-  // Refuses new Uses until beginSleep(). Returns whether there are any to wait for.
-  bool refuseUses();
-  void waitForUses();
-  // The owner makes these calls one at a time. beginSleep() is quick, and returns false if the pool is asleep already.
-  // Otherwise finishSleep() follows, which waits and copies, or else cancelSleep(). A sleep that throws has not
-  // happened.
-  bool beginSleep();
-  void finishSleep();
-  void cancelSleep() noexcept;
-  // If it throws, the pool is asleep and whole.
-  void wake();
-  // The device memory that wake() needs.
-  Bytes absentBytes() { return state_.lock()->accounts.absentBytes; }
-
-  // Held while work on a live block is queued, so that sleep() comes wholly before or after. Throws WrongState.
-  class Access {
-   public:
-    explicit Access(Pool& pool);
-    ~Access() { pool_.state_.lock()->accesses--; }
-    Access(const Access&) = delete;
-    Access& operator=(const Access&) = delete;
-
-   private:
-    Pool& pool_;
-  };
-
-  // Held throughout work that allocates as it goes, so that a sleep can let it finish. Throws WrongState.
-  class Use {
-   public:
-    explicit Use(Pool& pool);
-    ~Use();
-    Use(const Use&) = delete;
-    Use& operator=(const Use&) = delete;
-
-   private:
-    Pool& pool_;
-  };
-
-  // Puts back what a failed compact() left on the host. Throws WrongState if it cannot, or if the pool is asleep.
-  void ensureAwake();
+  Maintenance& maintenance() { return maintenance_; }
+  Relocator& relocator() { return relocator_; }
 
   // A closed pool allocates nothing and caches nothing. When its last block is gone it lets go of its device.
   void close();
@@ -160,7 +115,10 @@ class Pool final : private Maintenance::Chores {
     const auto state = state_.lock();
     Lane* lane = state->layout.lanes.find(stream);
     if (!lane) return nullptr;
-    return state->takeCached(*lane, policy::classify(bytes, state->thresholds), bytes, FreeIndex::kQuickProbes);
+    const SizeClass sizeClass = policy::classify(bytes, state->thresholds);
+    if (Block* block = state->takeCached(*lane, sizeClass, bytes, FreeIndex::kQuickProbes)) [[likely]]
+      return block;
+    return state->takeCleanOnHit(*lane, sizeClass, bytes);
   }
   // Whether the stream is capturing. Throws if it is, and the pool does not retain.
   bool isForGraph(const std::shared_ptr<Stream>& stream);
@@ -170,32 +128,13 @@ class Pool final : private Maintenance::Chores {
   static bool trimAfterFree(PoolState& state, Block* merged, Bytes freed) noexcept;
   void startRelease(const Stream* evictedOn) noexcept;
   void freeSlowly(Block* block, FreeCause cause);
-  void wakeIfNeeded() noexcept;
-  bool workOnce() override;
-  void settleDormantStreams();
-  void releaseWhatIsReady();
-  Bytes releaseIdle(Waiting waiting);
-  void keepHeadroom() override;
-  template <class Work>
-  void relocate(Work work);
-  template <class Work>
-  void relocate(const std::unique_lock<std::mutex>& relocating, Work work);
-  bool mayCompact();
 
   Guarded<PoolState> state_;
   PoolOwner& owner_;
-  const bool synchronous_;
-  Releaser releaser_;
-  Maintenance maintenance_;
-  // Held by the background and by emptyCache(), never by an allocation or a free. The only wait under it is for a
-  // dormant stream, which emptyCache() would wait for too.
-  // Once emptyCache() has had it, the background holds no stream that would keep a closed pool's context.
-  std::mutex releasing_;
-  // Makes configure() and the background take turns. Bytes that one has freed but not yet counted would look to the
-  // other both free and ours. Taken before releasing_.
-  std::mutex keepingHeadroom_;
-  // Makes compact(), sleep() and wake() take turns. A hit, a free and an ordinary miss never take it.
-  std::mutex relocating_;
+  Releaser releaser_{state_, owner_};
+  Maintenance maintenance_{state_, releaser_, owner_};
+  Timers timers_{state_, maintenance_, owner_};
+  Relocator relocator_{state_, releaser_, maintenance_, timers_, owner_};
 };
 
 }  // namespace cuda_allocator

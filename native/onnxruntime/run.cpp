@@ -2,21 +2,13 @@
 
 #include <algorithm>
 #include <list>
-#include <thread>
 
-#include "onnxruntime/refusals.h"
+#include "core/streams/fence_watch.h"
+#include "onnxruntime/work.h"
 #include "runtime/copies.h"
 
 namespace cuda_allocator::ort {
 namespace {
-
-constexpr std::chrono::microseconds kPollInterval(50);
-constexpr std::string_view kLabel = "onnxruntime";
-
-struct KeptAwake {
-  explicit KeptAwake(ManagedPool& pool) : access(pool.access()) {}
-  Pool::Access access;
-};
 
 // A run that fails may leave work queued that reads its inputs.
 void drainDevice(const ManagedPool& pool) noexcept {
@@ -32,7 +24,7 @@ void copyIntoNewBuffer(Buffer& target, const PoolPtr& pool, Address source, Byte
     target = {pool, pool->allocate(size, nullptr, kLabel)};
   } catch (const OutOfMemory&) {
     pool->reportFailure(size, nullptr, kLabel);
-    noteRefusal(pool, size);
+    Work::fail(pool, size);
     throw;
   }
   if (size == 0) return;
@@ -66,27 +58,40 @@ Run::Run(const Attached& attached, std::vector<Input> inputs, std::vector<Output
 }
 
 void Run::cancel() noexcept {
+  const std::lock_guard lock(mutex_);
   cancelled_ = true;
+  inputArrived_.notify_all();
   interrupt();
 }
 
-// The session's streams are out of our reach, so this thread waits. It polls, as a cancelled run must not wait for
-// work that may never end.
-void Run::waitForInputs() const {
+// The session's streams are out of our reach, so this thread waits. It does not block in the driver, as a cancelled run
+// must not wait for work that may never end.
+void Run::waitForInputs() {
   for (const Fence& fence : inputsReady_) {
-    while (!cancelled_ && !fence.stream->reached(fence.ticket)) std::this_thread::sleep_for(kPollInterval);
+    std::optional<std::exception_ptr> outcome;
+    if (!fence.stream->reached(fence.ticket)) {
+      const FenceWatch watch(fence, [&](const std::exception_ptr& failure) {
+        const std::lock_guard lock(mutex_);
+        outcome = failure;
+        inputArrived_.notify_all();
+      });
+      std::unique_lock lock(mutex_);
+      inputArrived_.wait(lock, [&] { return outcome || cancelled_; });
+    }
+    if (outcome && *outcome) std::rethrow_exception(*outcome);
     if (const auto failure = fence.stream->failure()) throw *failure;
   }
+  const std::lock_guard lock(mutex_);
   if (cancelled_) throw std::runtime_error("The run was cancelled, as its thread is ending");
 }
 
 void Run::execute(const Model& model) {
   const PoolPtr pool = model.attached.memory->openPool();
   // No pool goes to sleep under the run.
-  std::list<KeptAwake> awake;
-  awake.emplace_back(*pool);
+  std::list<Relocator::Access> awake;
+  awake.emplace_back(pool->relocator());
   for (const Input& input : inputs_) {
-    if (input.buffer.block && input.buffer.pool != pool) awake.emplace_back(*input.buffer.pool);
+    if (input.buffer.block && input.buffer.pool != pool) awake.emplace_back(input.buffer.pool->relocator());
   }
 
   dropResults();
@@ -94,6 +99,7 @@ void Run::execute(const Model& model) {
   waitForInputs();
   try {
     compute(model, pool);
+    if (Work* work = Work::onThisThread()) work->shareStreams();
   } catch (...) {
     drainDevice(*pool);
     dropResults();

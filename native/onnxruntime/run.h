@@ -56,7 +56,7 @@ class Run {
   std::vector<Output> outputs;
 
  private:
-  void waitForInputs() const;
+  void waitForInputs();
   Buffer upload(const Model& model, const PoolPtr& pool, const Input& input);
   Buffer alignedCopy(const PoolPtr& pool, const Input& input);
   Owned<Value> wrap(const Model& model, const PoolPtr& pool, Input& input);
@@ -71,7 +71,9 @@ class Run {
   std::vector<Buffer> uploads_;
   std::vector<Fence> uploaded_;
   std::vector<Owned<Value>> results_;
-  std::atomic<bool> cancelled_ = false;
+  std::mutex mutex_;
+  std::condition_variable inputArrived_;  // or the run was cancelled
+  bool cancelled_ = false;
 };
 
 }  // namespace cuda_allocator::ort

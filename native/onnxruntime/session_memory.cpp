@@ -1,6 +1,5 @@
 #include "onnxruntime/session_memory.h"
 
-#include "onnxruntime/refusals.h"
 #include "onnxruntime/work.h"
 #include "runtime/errors.h"
 #include "runtime/pool_registry.h"
@@ -8,7 +7,6 @@
 namespace cuda_allocator::ort {
 namespace {
 
-constexpr std::string_view kLabel = "onnxruntime";
 // Some of ONNX Runtime's Arm kernels read up to 30 bytes past a tensor, which could be the end of a mapping.
 constexpr Bytes kHostOverread = 32;
 // Handles up to this one name a default stream, and not one of a session's own.
@@ -56,27 +54,26 @@ Address SessionMemory::allocate(Bytes bytes, StreamHandle stream) noexcept {
   try {
     return withOpenPool([&] { return asked = openPool(); },
                         [&](const PoolPtr& pool) {
-                          return Work::anyOnThisThread() ? allocateFrom(pool, bytes, stream, buffers_)
-                                                         : allocateUnwatched(pool, bytes, stream);
+                          return Work::onThisThread() ? allocateFrom(pool, bytes, stream, buffers_)
+                                                      : allocateUnwatched(pool, bytes, stream);
                         });
   } catch (const std::exception& error) {
     // A pool sleeps only while no run has memory in it, so that refusal is a run's first, and in no loop.
     const bool asleep = dynamic_cast<const WrongState*>(&error) != nullptr;
-    const auto refuse = [&] { noteRefusal(asked, bytes); };
-    if (kind_ == BackendKind::Host && !asleep && Work::failLater(refuse, gaveParallelOptions_))
+    if (kind_ == BackendKind::Host && !asleep && Work::failLater(asked, bytes, gaveParallelOptions_))
       return allocateBeyondLimit(bytes);
-    refuse();
+    Work::fail(asked, bytes);
     return 0;
   }
 }
 
 // Counted first, so that a sleep either finds the count or has begun before the allocation.
 Address SessionMemory::allocateUnwatched(const PoolPtr& pool, Bytes bytes, StreamHandle handle) {
-  pool->countUnwatched(1);
+  pool->relocator().countUnwatched(1);
   try {
     return allocateFrom(pool, bytes, handle, unwatched_);
   } catch (...) {
-    pool->countUnwatched(-1);
+    pool->relocator().countUnwatched(-1);
     throw;
   }
 }
@@ -99,6 +96,7 @@ Address SessionMemory::allocateFrom(const PoolPtr& pool, Bytes bytes, StreamHand
   if (kind_ == BackendKind::Host) return table.allocate(pool, std::max(bytes, bytes + kHostOverread), nullptr, kLabel);
 
   if (const std::shared_ptr<Stream> stream = sessionStream(*pool, handle)) {
+    if (Work* work = Work::onThisThread()) work->noteStream(pool, stream);
     const Stream::Visit visit(*stream, handle);
     return table.allocate(pool, bytes, stream, kLabel);
   }
@@ -175,7 +173,7 @@ void SessionMemory::free(Address address) noexcept {
     if (!buffer) {
       buffer = unwatched_.remove(address);
       if (!buffer) return;
-      buffer->pool->countUnwatched(-1);
+      buffer->pool->relocator().countUnwatched(-1);
     }
     if (kind_ == BackendKind::Cuda && !buffer->pool->streamOf(buffer->block)->transient()) {
       if (const auto fence = waitForDevice(*buffer->pool))

@@ -8,6 +8,9 @@
 
 namespace cuda_allocator::ort {
 
+// Of its allocations, in a recording.
+inline constexpr std::string_view kLabel = "onnxruntime";
+
 class SessionMemory {
  public:
   explicit SessionMemory(const PoolPtr& pool) : kind_(pool->backend.kind), ordinal_(pool->ordinal), pool_(pool) {}
@@ -15,7 +18,7 @@ class SessionMemory {
   // Later memory comes from `pool`. Throws InvalidState while another that the user chose is still open.
   // `oneThread` says whether the options that attach() returns keep a session on one thread.
   void switchTo(const PoolPtr& pool, bool oneThread);
-  // Memory for that stream or, with none, memory that no queued work touches. A failure gives 0 and notes a Refusal.
+  // Memory for that stream or, with none, memory that no queued work touches. A failure gives 0, and the Work is told.
   Address allocate(Bytes bytes, StreamHandle stream = kDefaultStream) noexcept;
   // A block that had no stream waits for all the device's work, as cudaFree does. An unknown address is ignored.
   void free(Address address) noexcept;

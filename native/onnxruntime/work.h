@@ -1,4 +1,5 @@
-// A load or a run of a model, for as long as it is under way.
+// A load or a run of a model, for as long as it is under way. It learns what ONNX Runtime's allocator interface has no
+// place for: why a request failed, and when its streams are done.
 //
 // A failed allocation throws through ONNX Runtime, and some CPU operators allocate inside a parallel loop, where that
 // crashes the process. Nothing tells such an allocation from others. So while a session with several threads is at
@@ -7,33 +8,48 @@
 
 #include <list>
 
-#include "onnxruntime/refusals.h"
+#include "runtime/feed.h"
+#include "runtime/managed_pool.h"
 
 namespace cuda_allocator::ort {
 
 class Work {
  public:
-  // Make it on the thread that will do the work, which takes its works in that order. `interrupt` is called on any.
-  explicit Work(bool parallel, std::function<void()> interrupt = nullptr);
+  struct Failure {
+    std::exception_ptr cause;
+    std::optional<Refusal> refusal;  // if the cause is a shortage
+    bool wentBeyondLimit = false;
+  };
+
+  // Make it on the thread that will do the work, which takes its works in that order. `caller` is the feed of the
+  // thread that will be given its failure. `interrupt` is called on any thread.
+  Work(bool parallel, const Feed* caller, std::function<void()> interrupt = nullptr);
   ~Work();
   Work(const Work&) = delete;
   Work& operator=(const Work&) = delete;
 
-  // The first request that was served beyond the limit, if any was.
-  std::optional<Refusal> failure() const;
+  std::optional<Failure> failure() const;
+  // For a run that has returned with its streams idle. What it has freed can then serve any stream.
+  void shareStreams() noexcept;
 
-  // False on ONNX Runtime's own threads, and on a thread that has attach()'s options but never called it.
-  static bool anyOnThisThread();
-  // For a request that does not fit. Returns false if it is safe to throw. Otherwise `refuse` notes a refusal, unless
-  // the work has failed already. `othersMayBeParallel` is about the sessions that have no Work.
-  static bool failLater(const std::function<void()>& refuse, bool othersMayBeParallel) noexcept;
+  // Null on ONNX Runtime's own threads, and on a thread that has attach()'s options but never called it.
+  static Work* onThisThread();
+  void noteStream(const PoolPtr& pool, const std::shared_ptr<Stream>& stream);
+
+  // Call these inside the catch block of a request that failed. `pool` is null if none could be opened.
+  static void fail(const PoolPtr& pool, Bytes bytes) noexcept;
+  // Does nothing, and returns false, if it is safe to throw. `othersMayBeParallel` is about the sessions that have no
+  // Work.
+  static bool failLater(const PoolPtr& pool, Bytes bytes, bool othersMayBeParallel) noexcept;
 
  private:
   const bool parallel_;
+  const Feed* const caller_;
   const std::function<void()> interrupt_;
   const std::thread::id thread_ = std::this_thread::get_id();
   std::list<Work*>::iterator position_;
-  std::optional<Refusal> failure_;
+  std::optional<Failure> failure_;
+  std::vector<std::pair<PoolPtr, std::shared_ptr<Stream>>> streams_;
 };
 
 }  // namespace cuda_allocator::ort

@@ -1,5 +1,5 @@
 // Requests that wait for a pool's memory, first come first served among all threads.
-// While a pool has any, a thread of its own allocates for the first. That thread polls the pool's counters, so a free
+// While a pool has any, a background task allocates for the first. That task polls the pool's counters, so a free
 // has nobody to wake, and memory that another process gives up is seen as well.
 #pragma once
 
@@ -37,7 +37,7 @@ class QueuePlace {
   QueuePlace& operator=(const QueuePlace&) = delete;
 
   // Calls back once, on any thread: when the request has ended, or to say that it is first and memory is short.
-  void onNews(std::function<void()> listener);
+  void onUpdate(std::function<void()> listener);
   // If the status is Granted, `block` is now the caller's. Throws whatever else than shortage made the request fail.
   Status take(const ManagedPool& expected, Block*& block);
   // Returns whether a try is still under way, and so holds the pool. `wait` waits for that try, and so for the GPU.

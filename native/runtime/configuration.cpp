@@ -1,6 +1,5 @@
 #include "runtime/configuration.h"
 
-#include "runtime/environment.h"
 #include "runtime/recorder.h"
 
 namespace cuda_allocator {
@@ -10,17 +9,21 @@ Configuration& Configuration::instance() {
   return configuration;
 }
 
-bool Configuration::setEnvironment(const Options& options, const std::string& recordTo, bool forked) {
+bool Configuration::setEnvironment(const Environment& environment, bool forked) {
   const std::lock_guard lock(mutex_);
   if (environment_) return false;
-  if (!recordTo.empty()) Recorder::instance().start(recordTo, forked);
-  environment_ = options;
+  try {
+    if (!environment.recordTo.empty()) Recorder::instance().start(environment.recordTo, forked);
+  } catch (const std::runtime_error& error) {
+    throw std::out_of_range(std::string("CUDA_ALLOCATOR_RECORD: ") + error.what());
+  }
+  environment_ = environment.options;
   return true;
 }
 
 Options Configuration::environment() {
   if (const std::lock_guard lock(mutex_); environment_) return *environment_;
-  if (setEnvironment(optionsFromEnvironment(), recordingFromEnvironment())) warnOfUnknownVariables();
+  if (setEnvironment(parseEnvironment(processVariable))) warnOfUnknownVariables();
   return environment();
 }
 

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "runtime/devices.h"
+#include "runtime/environment.h"
 
 namespace cuda_allocator {
 
@@ -16,7 +17,7 @@ class Configuration {
   // The first call wins, so that a worker cannot undo what the program has configured. If options are needed before
   // any call, the variables are read here. Returns whether it was the first.
   // A process that was `forked` by another is one of several with these variables, and replaces no recording.
-  bool setEnvironment(const Options& options, const std::string& recordTo, bool forked = false);
+  bool setEnvironment(const Environment& environment, bool forked = false);
   // For every device, unless one is named. It checks nothing and tells no pool: PoolRegistry::configure does both.
   void change(const Options& changes, std::optional<int> device);
   // Goes up with each change.

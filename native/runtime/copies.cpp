@@ -12,7 +12,7 @@ constexpr Bytes kChunk = 8 * kMiB;
 
 // A buffer's stream, kept open for one operation.
 struct OpenStream {
-  explicit OpenStream(const Buffer& buffer) : access(buffer.pool->access()) {
+  explicit OpenStream(const Buffer& buffer) : access(buffer.pool->relocator().access()) {
     checkUsable(*buffer.block);
     // Another thread may close the stream between the two steps; the second round then gets the default stream.
     do {
@@ -32,7 +32,7 @@ struct OpenStream {
     if (stream->isDefault()) refuseIfCapturing();
   }
 
-  Pool::Access access;
+  Relocator::Access access;
   std::shared_ptr<Stream> stream;
   std::optional<Stream::Open> open;
 };
@@ -42,7 +42,7 @@ struct OpenStream {
 template <class Plain, class Staged>
 void copyNow(const Buffer& buffer, Bytes size, Plain plain, Staged staged) {
   if (size == 0) return;
-  const Pool::Access access = buffer.pool->access();
+  const Relocator::Access access = buffer.pool->relocator().access();
   std::shared_ptr<Stream> stream;
   {
     const OpenStream open(buffer);

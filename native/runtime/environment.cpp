@@ -98,10 +98,18 @@ std::optional<BackendChoice> backend(Text text) {
   return text == "host" ? std::optional(BackendChoice::Host) : std::nullopt;
 }
 
-std::optional<VirtualMemory> virtualMemory(Text text) {
-  if (oneOf(text, {"1", "true", "on", "yes"})) return VirtualMemory::Required;
-  if (oneOf(text, {"0", "false", "off", "no"})) return VirtualMemory::Off;
-  return text == "auto" ? std::optional(VirtualMemory::Auto) : std::nullopt;
+std::optional<bool> flag(Text text) {
+  if (oneOf(text, {"1", "true", "on", "yes"})) return true;
+  return oneOf(text, {"0", "false", "off", "no"}) ? std::optional(false) : std::nullopt;
+}
+
+// For an option that is on, off or a third thing.
+template <class Value>
+auto flagOr(Text third, Value ifThird, Value ifOn, Value ifOff) {
+  return [=](Text text) -> std::optional<Value> {
+    if (const std::optional<bool> on = flag(text)) return *on ? ifOn : ifOff;
+    return text == third ? std::optional(ifThird) : std::nullopt;
+  };
 }
 
 std::optional<Peers> peers(Text text) {
@@ -115,56 +123,57 @@ std::optional<Peers> peers(Text text) {
   return peers;
 }
 
-std::string variable(const std::string& name) {
-  const char* value = std::getenv(name.c_str());  // NOLINT(concurrency-mt-unsafe): the package never sets any
-  return value ? value : "";
-}
-
-template <class Value>
-std::optional<Value> read(const char* option, std::optional<Value> (*parse)(Text), const std::string& expected) {
-  const std::string name = std::string("CUDA_ALLOCATOR_") + option;
-  const std::string given = variable(name);
-  std::string text(trimmed(given));
-  if (text.empty()) return std::nullopt;
-  for (char& letter : text) letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
-  if (std::optional<Value> value = parse(text)) return value;
-  throw std::out_of_range("Expected " + name + " to be " + expected + ", received '" + given + "'");
-}
-
 }  // namespace
 
-Options optionsFromEnvironment() {
-  const std::string aSize = "a size such as '512MiB', or 'off'";
-  const std::string aThreshold = "a size of at least '2MiB', or 'off'";
-  const std::string aLimit = "a size such as '512MiB', a share such as '80%', or 'off'";
-  return {.splitThreshold = read("SPLIT_THRESHOLD", threshold, aThreshold),
-          .recycleThreshold = read("RECYCLE_THRESHOLD", threshold, aThreshold),
-          .limit = read("LIMIT", limit, aLimit),
-          .maxCached = read("MAX_CACHED", sizeOrOff, aSize),
-          .headroom = read("HEADROOM", headroom, aSize),
-          .pinnedLimit = read("PINNED_LIMIT", limit, aLimit),
-          .idleTimeout = read("IDLE_TIMEOUT", timeout, "milliseconds, or 'off'"),
-          .virtualMemory = read("VIRTUAL_MEMORY", virtualMemory, "'auto', 'true' or 'false'"),
-          .backend = read("BACKEND", backend, "'auto', 'cuda' or 'host'"),
-          .peers = read("PEERS", peers, "a list of devices such as '1,2', or 'all'")};
+Environment parseEnvironment(const Variables& variables) {
+  const auto read = [&](const char* option, auto parse, const char* expected) -> decltype(parse(Text())) {
+    const std::string name = std::string("CUDA_ALLOCATOR_") + option;
+    const std::string given = variables(name);
+    std::string text(trimmed(given));
+    if (text.empty()) return std::nullopt;
+    for (char& letter : text) letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+    if (auto value = parse(text)) return value;
+    throw std::out_of_range("Expected " + name + " to be " + expected + ", received '" + given + "'");
+  };
+  const char* aSize = "a size such as '512MiB', or 'off'";
+  const char* aThreshold = "at least 2 MiB (a bare number counts bytes; try '256MiB'), or 'off'";
+  const char* aLimit = "a size such as '512MiB', a share written as '80%', or 'off'";
+  const auto virtualMemory = flagOr("auto", VirtualMemory::Auto, VirtualMemory::Required, VirtualMemory::Off);
+  return {
+      .options = {.splitThreshold = read("SPLIT_THRESHOLD", threshold, aThreshold),
+                  .recycleThreshold = read("RECYCLE_THRESHOLD", threshold, aThreshold),
+                  .limit = read("LIMIT", limit, aLimit),
+                  .maxCached = read("MAX_CACHED", sizeOrOff, aSize),
+                  .headroom = read("HEADROOM", headroom, aSize),
+                  .pinnedLimit = read("PINNED_LIMIT", limit, aLimit),
+                  .idleTimeout = read("IDLE_TIMEOUT", timeout, "milliseconds from 1 to 2147483647, or 'off'"),
+                  .virtualMemory = read("VIRTUAL_MEMORY", virtualMemory, "'auto', 'true' or 'false'"),
+                  .backend = read("BACKEND", backend, "one of 'auto', 'cuda', 'host'"),
+                  .peers = read("PEERS", peers, "a list of devices such as '1,2', or 'all'")},
+      .recordTo = variables("CUDA_ALLOCATOR_RECORD"),
+      .collect = read("COLLECT", flagOr("all", Collect::All, Collect::Safe, Collect::None), "'true', 'false' or 'all'"),
+      .captureStacks = read("CAPTURE_STACKS", flag, "'true' or 'false'")};
+}
+
+std::string processVariable(const std::string& name) {
+  const char* value = std::getenv(name.c_str());  // NOLINT(concurrency-mt-unsafe): the package never sets any
+  return value ? value : "";
 }
 
 // Only on Linux does the binary load outside Node.
 void warnOfUnknownVariables() {
 #ifdef __linux__
-  constexpr Text kPrefix = "CUDA_ALLOCATOR_";
+  std::set<std::string> known{"CUDA_ALLOCATOR_PREBUILD"};  // which the loader reads
+  parseEnvironment([&](const std::string& name) {
+    known.insert(name);
+    return "";
+  });
   for (char** entry = environ; *entry; entry++) {
     const std::string name(Text(*entry).substr(0, Text(*entry).find('=')));
-    if (!name.starts_with(kPrefix) || oneOf(Text(name).substr(kPrefix.size()),
-                                            {"SPLIT_THRESHOLD", "RECYCLE_THRESHOLD", "LIMIT", "MAX_CACHED", "HEADROOM",
-                                             "PINNED_LIMIT", "IDLE_TIMEOUT", "VIRTUAL_MEMORY", "BACKEND", "PEERS",
-                                             "RECORD", "COLLECT", "CAPTURE_STACKS", "PREBUILD"}))
-      continue;
+    if (!name.starts_with("CUDA_ALLOCATOR_") || known.contains(name)) continue;
     std::fprintf(stderr, "cuda-allocator: %s is not a setting, and is ignored\n", name.c_str());
   }
 #endif
 }
-
-std::string recordingFromEnvironment() { return variable("CUDA_ALLOCATOR_RECORD"); }
 
 }  // namespace cuda_allocator

@@ -3,18 +3,14 @@
 #include <thread>
 
 #include "backend/peer_memory.h"
-#include "runtime/release_feed.h"
+#include "core/support/weak_list.h"
+#include "runtime/feed.h"
 
 namespace cuda_allocator {
 namespace {
 
-struct KnownPools {
-  std::mutex mutex;
-  std::vector<std::weak_ptr<ManagedPool>> pools;
-};
-
-KnownPools& knownPools() {
-  static KnownPools& known = *new KnownPools();  // never destroyed: background threads outlive main
+WeakList<ManagedPool>& knownPools() {
+  static auto& known = *new WeakList<ManagedPool>();  // never destroyed: background threads outlive main
   return known;
 }
 
@@ -22,34 +18,24 @@ KnownPools& knownPools() {
 
 ManagedPool::ManagedPool(Role role, const ChosenBackend& backend, const std::shared_ptr<Device>& device,
                          const Options& options)
-    : role(role),
+    : Pool(*this,
+           role == Role::Pinned ? device->pinnedMemory()
+                                : memoryWithPeers(device, openPeers(backend, device->ordinal(), options)),
+           role == Role::Pinned ? nullptr : Stream::defaultOf(device), settingsFor(role, options)),
+      role(role),
       backend(backend),
       ordinal(device->ordinal()),
-      options(options),
-      pool_(
-          *this,
-          role == Role::Pinned ? device->pinnedMemory() : memoryWithPeers(device, openPeers(backend, ordinal, options)),
-          role == Role::Pinned ? nullptr : Stream::defaultOf(device), settingsFor(role, options)) {}
+      options(options) {}
 
 PoolPtr ManagedPool::create(Role role, const ChosenBackend& backend, const std::shared_ptr<Device>& device,
                             const Options& options) {
   PoolPtr pool(new ManagedPool(role, backend, device, options));
   pool->self_ = pool;
-  const std::lock_guard lock(knownPools().mutex);
-  std::erase_if(knownPools().pools, [](const auto& known) { return known.expired(); });
-  knownPools().pools.push_back(pool);
+  knownPools().add(pool);
   return pool;
 }
 
-std::vector<PoolPtr> ManagedPool::all() {
-  std::vector<PoolPtr> pools;
-  const std::lock_guard lock(knownPools().mutex);
-  pools.reserve(knownPools().pools.size());
-  for (const auto& known : knownPools().pools) {
-    if (PoolPtr pool = known.lock()) pools.push_back(std::move(pool));
-  }
-  return pools;
-}
+std::vector<PoolPtr> ManagedPool::all() { return knownPools().all(); }
 
 std::vector<PoolPtr> ManagedPool::othersOnDevice() const {
   std::vector<PoolPtr> pools = all();
@@ -59,25 +45,25 @@ std::vector<PoolPtr> ManagedPool::othersOnDevice() const {
 
 Block* ManagedPool::allocateResizable(Bytes bytes, Bytes maxBytes, const std::shared_ptr<Stream>& stream,
                                       std::string_view label) {
-  Block* block = pool_.allocateResizable(bytes, maxBytes, stream);
+  Block* block = Pool::allocateResizable(bytes, maxBytes, stream);
   if (recorded()) Recorder::instance().allocated(block->address, {bytes, ordinal, stream.get(), label, maxBytes});
   return block;
 }
 
 Block* ManagedPool::allocateCustom(Bytes bytes, const std::shared_ptr<Stream>& stream,
                                    const std::shared_ptr<CustomSegment>& segment, std::string_view label) {
-  Block* block = pool_.allocateCustom(bytes, stream, segment);
+  Block* block = Pool::allocateCustom(bytes, stream, segment);
   if (recorded()) Recorder::instance().allocated(block->address, {bytes, ordinal, stream.get(), label});
   return block;
 }
 
 void ManagedPool::resize(Block* block, Bytes length) {
-  pool_.resize(block, length);
+  Pool::resize(block, length);
   if (recorded()) Recorder::instance().resized(block->address, length, ordinal);
 }
 
 void ManagedPool::reportFailure(Bytes bytes, const Stream* stream, std::string_view label) {
-  pool_.countOutOfMemory();
+  countOutOfMemory();
   if (recorded()) Recorder::instance().failed({bytes, ordinal, stream, label});
 }
 
@@ -100,7 +86,7 @@ void ManagedPool::recordLiveBuffers() {
 }
 
 void ManagedPool::released(Bytes size) noexcept {
-  if (role != Role::Imported) ReleaseFeed::publish({backend.kind, ordinal, role == Role::Pinned}, size);
+  if (role != Role::Imported) Feed::publishRelease({backend.kind, ordinal, role == Role::Pinned}, size);
 }
 
 // The pool with the most idle memory gives first, as it is the least likely to miss it.
@@ -111,7 +97,7 @@ Reclaimed ManagedPool::reclaimFromOtherPools(Bytes wanted) {
   }
   Reclaimed total;
   for (auto next = byIdleBytes.begin(); next != byIdleBytes.end() && total.bytes < wanted; ++next) {
-    const Reclaimed part = next->second->pool_.reclaim(wanted - total.bytes);
+    const Reclaimed part = next->second->reclaim(wanted - total.bytes);
     total.bytes += part.bytes;
     for (const Fence& fence : part.fences) keepLatest(total.fences, fence);
   }

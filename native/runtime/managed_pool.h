@@ -10,7 +10,8 @@ namespace cuda_allocator {
 class ManagedPool;
 using PoolPtr = std::shared_ptr<ManagedPool>;
 
-class ManagedPool final : private PoolOwner {
+// The calls that change a live block hide Pool's, and add the recording.
+class ManagedPool final : private PoolOwner, public Pool {
  public:
   enum class Role : std::uint8_t {
     Default,
@@ -26,10 +27,10 @@ class ManagedPool final : private PoolOwner {
 
   // While a recording runs every request goes to allocate(), which knows its label.
   CUDA_ALLOCATOR_INLINE Block* tryAllocate(Bytes bytes, Stream* stream) {
-    return Recorder::active() ? nullptr : pool_.tryAllocate(bytes, stream);
+    return Recorder::active() ? nullptr : Pool::tryAllocate(bytes, stream);
   }
   Block* allocate(Bytes bytes, const std::shared_ptr<Stream>& stream = nullptr, std::string_view label = {}) {
-    Block* block = pool_.allocate(bytes, stream);
+    Block* block = Pool::allocate(bytes, stream);
     if (recorded()) [[unlikely]]
       Recorder::instance().allocated(block->address, {bytes, ordinal, stream.get(), label});
     return block;
@@ -44,59 +45,19 @@ class ManagedPool final : private PoolOwner {
   CUDA_ALLOCATOR_INLINE void free(Block* block, FreeCause cause = FreeCause::Explicit) {
     if (recorded()) [[unlikely]]
       Recorder::instance().freed(block->address, ordinal);
-    pool_.free(block, cause);
+    Pool::free(block, cause);
   }
   // For callers that cannot report a failure. If host memory stays short the block is lost, which is safe.
   void freeWithoutThrowing(Block* block, FreeCause cause = FreeCause::Swept) noexcept;
   // Adds the buffers that are live now to a recording that has just begun.
   void recordLiveBuffers();
 
-  void configure(const Options& options) { pool_.configure(settingsFor(role, options)); }
+  void applyOptions(const Options& options) { configure(settingsFor(role, options)); }
   std::vector<PoolPtr> othersOnDevice() const;
   bool sharesMemoryWith(const ManagedPool& other) const {
     return takesDeviceMemory() && other.takesDeviceMemory() && backend.kind == other.backend.kind &&
            ordinal == other.ordinal;
   }
-
-  // As on Pool.
-  void addUse(Block* block, const std::shared_ptr<Stream>& stream, Ticket ticket = 0) {
-    pool_.addUse(block, stream, ticket);
-  }
-  std::shared_ptr<Stream> streamOf(Block* block) { return pool_.streamOf(block); }
-  void handOver(Block* block, const std::shared_ptr<Stream>& stream) { pool_.handOver(block, stream); }
-  void configure(const Settings& settings) { pool_.configure(settings); }
-  Settings settings() { return pool_.settings(); }
-  Stats stats() { return pool_.stats(); }
-  Counters counters() { return pool_.counters(); }
-  void resetPeaks() { pool_.resetPeaks(); }
-  void countForcedCollection() { pool_.countForcedCollection(); }
-  std::optional<Bytes> deviceFreeBytes() { return pool_.deviceFreeBytes(); }
-  Bytes emptyCache(Pool::Waiting waiting = Pool::Waiting::Device) { return pool_.emptyCache(waiting); }
-  void emptyCacheLater() { pool_.emptyCacheLater(); }
-  Bytes compact(const Owns& owns) { return pool_.compact(owns); }
-  Bytes compactableBytes(const Owns& owns) { return pool_.compactableBytes(owns); }
-  void setDeferred(const Block& block, bool deferred) { pool_.setDeferred(block, deferred); }
-  void shorten(Block* block, Bytes length) { pool_.shorten(block, length); }
-  bool retireAddressOf(const Block& block) { return pool_.retireAddressOf(block); }
-  bool hasLiveBlocksOn(const Stream& stream) { return pool_.hasLiveBlocksOn(stream); }
-  void ensureAwake() { pool_.ensureAwake(); }
-  Pool::Use use() { return Pool::Use(pool_); }
-  void countUnwatched(int change) noexcept { pool_.countUnwatched(change); }
-  bool refuseUses() { return pool_.refuseUses(); }
-  void waitForUses() { pool_.waitForUses(); }
-  bool beginSleep() { return pool_.beginSleep(); }
-  void finishSleep() { pool_.finishSleep(); }
-  void cancelSleep() noexcept { pool_.cancelSleep(); }
-  void wake() { pool_.wake(); }
-  Bytes absentBytes() { return pool_.absentBytes(); }
-  Pool::Access access() { return Pool::Access(pool_); }
-  void close() { pool_.close(); }
-  Devices users() { return pool_.users(); }
-  void waitForReplays() { pool_.waitForReplays(); }
-  bool closeIfUnused() { return pool_.closeIfUnused(); }
-  bool closed() { return pool_.closed(); }
-  void validate() { pool_.validate(); }
-  std::vector<BlockView> blocks() { return pool_.blocks(); }
 
   const Role role;
   const ChosenBackend backend;
@@ -118,7 +79,6 @@ class ManagedPool final : private PoolOwner {
   Bytes releasableInOtherPools() override;
 
   std::weak_ptr<ManagedPool> self_;
-  Pool pool_;
 };
 
 // A live block and the pool that it came from.

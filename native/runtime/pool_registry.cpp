@@ -144,7 +144,7 @@ void PoolRegistry::applyConfiguration(const PoolPtr& pool) {
       forget(pool);
       return closeAndEmpty(*pool);
     }
-    pool->configure(options);
+    pool->applyOptions(options);
   }
 }
 
@@ -169,13 +169,14 @@ Bytes PoolRegistry::shutdown() {
   std::exception_ptr failure;  // one device's error must not keep the others' memory
   for (const PoolPtr& pool : pools) {
     try {
-      if (pool->role != Role::Private || pool->closed()) pool->emptyCache(Pool::Waiting::DeviceAlways);
+      if (pool->role != Role::Private || pool->closed()) pool->emptyCache(Waiting::DeviceAlways);
     } catch (const BackendError&) {
       failure = std::current_exception();
     }
     live += pool->counters().requestedBytes;
   }
   releaseRetiredRanges();
+  Captures::instance().devicesStillWatched();
   if (failure) std::rethrow_exception(failure);
   return live;
 }
@@ -194,7 +195,7 @@ PoolPtr reconfigurePrivatePool(const PoolPtr& pool, const Options& changes) {
     closeAndEmpty(*pool);
     return replacement;
   }
-  pool->configure(merged);
+  pool->applyOptions(merged);
   pool->options = merged;
   return pool;
 }

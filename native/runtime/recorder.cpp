@@ -81,7 +81,7 @@ std::uint64_t Recorder::start(const std::string& path, bool keepExisting) {
   start_ = std::chrono::steady_clock::now();
   nextBuffer_ = 0;
   active_ = true;
-  Poller::forReleases().add(
+  Poller::background().add(
       [this, id = ++recording_]() -> std::optional<Poller::Delay> {
         const std::lock_guard flushing(mutex_);
         if (id != recording_ || !file_.is_open()) return std::nullopt;

@@ -16,6 +16,14 @@ using Id = decltype(SharedHeader::id);
 constexpr Bytes kBytesOffset = SharedFile::kMappingStep;
 // A dying process may lose its lock before the driver has closed its access.
 constexpr std::chrono::milliseconds kTimeToDie(250);
+// How long an owner that is short of memory waits for an opener that has freed the buffer to close it.
+constexpr std::chrono::milliseconds kTimeToClose(250);
+constexpr Bytes kLeavingMarkOffset = sizeof(SharedHeader);
+
+void setLeavingMark(const SharedFile& file, bool leaving) noexcept {
+  const std::array mark{static_cast<std::byte>(leaving)};
+  file.write(mark, kLeavingMarkOffset);
+}
 
 // CUDA does not let a process open its own handle, so such an opener takes the owner's address from here.
 struct Published {
@@ -83,11 +91,32 @@ void ExportedSegment::blockFreed() noexcept {
 void ExportedSegment::free(Memory& memory, Address address, Bytes size) {
   blockFreed();  // the freeing thread may not have got that far
   if (header_.backend == BackendKind::Host) return SharedFile::unmap(address, size);  // openers have their own mappings
-  const auto now = std::chrono::steady_clock::now();
-  if (!lockedAt_ && file_->tryLock(SharedFile::Lock::Exclusive)) lockedAt_ = now;
-  wasOpen_ = wasOpen_ || !lockedAt_;
-  if (!lockedAt_ || (wasOpen_ && now - *lockedAt_ < kTimeToDie)) throw InvalidState("another process has it open");
+  {
+    const std::lock_guard lock(freeing_);
+    if (!freeFrom_ && file_->tryLock(SharedFile::Lock::Exclusive))
+      freeFrom_ = wasOpen_ && !openerHasJustLeft() ? Clock::now() + kTimeToDie : Clock::time_point();
+    if (!freeFrom_) {
+      wasOpen_ = true;
+      openerHasJustLeft();  // so that an old mark does not pass for the last opener's
+    }
+    if (!freeFrom_ || Clock::now() < *freeFrom_) throw InvalidState("another process has it open");
+  }
   memory.freeSegment(address, size);
+}
+
+bool ExportedSegment::openerHasJustLeft() {
+  std::array<std::byte, 1> mark{};
+  if (file_->read(mark, kLeavingMarkOffset) && mark[0] != std::byte{0}) {
+    setLeavingMark(*file_, false);
+    openerLeftAt_ = Clock::now();
+  }
+  return openerLeftAt_ && Clock::now() - *openerLeftAt_ < kTimeToClose;
+}
+
+// Past the last time that could matter, it is the driver that refuses.
+bool ExportedSegment::closingSoon() {
+  const std::lock_guard lock(freeing_);
+  return openerHasJustLeft() || (freeFrom_ && Clock::now() < *freeFrom_ + std::chrono::milliseconds(10));
 }
 
 ImportedSegment::ImportedSegment(const std::string& path, const std::string& id) : file_(SharedFile::open(path)) {
@@ -96,7 +125,10 @@ ImportedSegment::ImportedSegment(const std::string& path, const std::string& id)
            std::ranges::equal(header_.id, id);
   };
   // Before the lock, so as not to lock a stranger's file, and after it, as the owner may have freed it in between.
-  if (file_ && matches() && file_->tryLock(SharedFile::Lock::Shared) && matches()) return;
+  if (file_ && matches() && file_->tryLock(SharedFile::Lock::Shared) && matches()) {
+    count_++;
+    return;
+  }
   throw BufferGone(
       "The token's buffer has been freed, or its owner has ended. The owner must be on this machine and, in a "
       "container, share this process's PID namespace.");
@@ -115,6 +147,8 @@ void ImportedSegment::checkUsable() const {
   if (header_.backend == BackendKind::Cuda && !file_->creatorHoldsIt())
     throw BufferGone("The process that owned this shared buffer has ended, and its memory with it. Free the buffer.");
 }
+
+void ImportedSegment::blockFreed() noexcept { setLeavingMark(*file_, true); }
 
 void ImportedSegment::free(Memory& /*memory*/, Address address, Bytes size) {
   if (header_.backend == BackendKind::Host) return SharedFile::unmap(address, size);

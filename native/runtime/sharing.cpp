@@ -62,4 +62,11 @@ Buffer open(const std::string& path, const std::string& id, std::optional<int> d
   return buffer;
 }
 
+std::size_t closeFreed() {
+  for (const PoolPtr& pool : ManagedPool::all()) {
+    if (pool->role == ManagedPool::Role::Imported && pool->counters().liveBuffers == 0) pool->maintenance().workOnce();
+  }
+  return ImportedSegment::count();
+}
+
 }  // namespace cuda_allocator::sharing

@@ -21,4 +21,7 @@ Token share(const Buffer& buffer);
 // On the owner's GPU, unless another is named. The buffer has a pool of its own, which ends with it.
 Buffer open(const std::string& path, const std::string& id, std::optional<int> device);
 
+// Closes the opened buffers that have been freed, and whose work is done. Returns how many are still open.
+std::size_t closeFreed();
+
 }  // namespace cuda_allocator::sharing

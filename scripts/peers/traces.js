@@ -1,8 +1,8 @@
 // Reads traces with the package's own reader, and writes them in the flat form that every peer replays.
 const { readdirSync, statSync, writeFileSync } = require('node:fs');
 const { basename, join } = require('node:path');
-const { readTrace } = require('../../dist/trace/read.js');
-const { ALLOC, eventAt, FREE } = require('../../dist/trace/trace.js');
+const { readTrace } = require('../../dist/cli/trace/read.js');
+const { ALLOC, eventAt, FREE } = require('../../dist/cli/trace/trace.js');
 
 /** As Op in test/peers/measure.cpp. */
 const Op = { alloc: 0, free: 1, endOfIteration: 2, endOfTrace: 3 };

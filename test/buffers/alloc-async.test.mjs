@@ -5,7 +5,9 @@ import { describe, expect, test } from 'vitest';
 
 const require = createRequire(import.meta.url);
 const { ca, sim, MiB, fresh, inProcess, leftovers, startWorker, until, validate } = require('../support/lifetimes.js');
-const { MODES, stillPending } = require('../support/streams.js');
+const { runScript } = require('../support/harness.js');
+const { outputOf } = require('../support/programs.js');
+const { MODES, backgroundLook, stillPending } = require('../support/streams.js');
 
 const CLOSED = { code: 'ERR_ALLOCATOR_CLOSED' };
 const mebibytesOf = async (request) => (await request).byteLength / MiB;
@@ -210,4 +212,59 @@ test('a waiting request keeps the process alive, and its dropped Allocator open'
     return (await new ca.Allocator().allocAsync('32MiB')).byteLength;
   });
   expect(length).toBe(32 * MiB);
+});
+
+describe.each(MODES)('with %s, a request whose room is stranded', (_, virtualMemory) => {
+  /** Half of 64 MiB is live, in every other half MiB, and 16 MiB more is left. */
+  function strand(limitedBy) {
+    const room = 80 * MiB;
+    fresh(limitedBy === 'device' ? { capacity: room } : {}, {
+      virtualMemory,
+      limit: limitedBy === 'device' ? Infinity : room,
+    });
+    const buffers = Array.from({ length: 128 }, () => ca.alloc(MiB / 2));
+    for (const buffer of buffers.filter((_, index) => index % 2)) buffer.free();
+    return buffers.filter((_, index) => index % 2 === 0);
+  }
+
+  test.each(['device', 'limit'])(
+    'by the %s costs other allocations nothing, and ends when it fits',
+    async (limitedBy) => {
+      const pins = strand(limitedBy);
+      const request = ca.allocAsync(30 * MiB);
+      expect(await stillPending(request)).toBe(true);
+      ca.alloc(12 * MiB).free();
+      const [operations, { retries }] = [sim.handleOperations(), ca.stats()];
+      for (let round = 0; round < 20; round++) {
+        ca.alloc(12 * MiB).free();
+        await backgroundLook();
+      }
+      expect([sim.handleOperations(), ca.stats().retries]).toEqual([operations, retries]);
+      for (const pin of pins.slice(0, 16)) pin.free();
+      expect((await request).byteLength).toBe(30 * MiB);
+    },
+  );
+
+  test('ends when two neighbours leave a gap that fits, though nothing can go back', async () => {
+    const pins = strand('limit');
+    const filler = ca.alloc(16 * MiB);
+    const request = ca.allocAsync(MiB);
+    expect(await stillPending(request)).toBe(true);
+    pins[1].free();
+    expect([(await request).byteLength, filler.byteLength]).toEqual([MiB, 16 * MiB]);
+  });
+});
+
+test('while collections find nothing, a waiting request forces one in five seconds, and then ever fewer', () => {
+  const source = `
+    const { collectWhileWaiting } = require('./dist/lifetime/collector.js');
+    const { pool } = require('./dist/pools/shared-pools.js').defaultPool(0);
+    const times = [];
+    for (let now = 1000; now < 200_000; now += 50) {
+      performance.now = () => now;
+      collectWhileWaiting(pool);
+      if (ca.stats().forcedCollections > times.length) times.push(now / 1000 - 1);
+    }
+    console.log(JSON.stringify(times));`;
+  expect(JSON.parse(outputOf(runScript(source)))).toEqual([0, 5, 15, 35, 75, 135, 195]);
 });

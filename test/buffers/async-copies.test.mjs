@@ -2,7 +2,7 @@ import { readdirSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { beforeEach, describe, expect, test } from 'vitest';
 import { ca, fresh, GiB, KiB, MiB, runScript, sim } from '../support/harness.js';
-import { collect, distinct, filled, MODES, pause, stillPending, until } from '../support/streams.js';
+import { backgroundLook, collect, distinct, filled, MODES, stillPending, until } from '../support/streams.js';
 
 beforeEach(() => fresh());
 
@@ -112,7 +112,7 @@ test('a pinned source is kept for its own copy, not for an earlier one on the st
   sim.hold(stream.handle);
   const writing = buffer.writeAsync(source);
   source.free();
-  await pause();
+  await backgroundLook();
   ca.allocPinned(64 * KiB).bytes.fill(2);
   sim.release(stream.handle);
   await writing;

@@ -1,10 +1,11 @@
 // Real processes. The simulated driver aborts if an owner frees memory that another has open, or exposes its neighbours.
 import { once } from 'node:events';
+import { readdirSync } from 'node:fs';
 import { beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { ca, fresh, GiB, KiB, leftovers, MiB, sim, thrownBy, validate } from '../support/harness.js';
 import { run } from '../support/programs.js';
 import { secondProcess } from '../support/second-process.js';
-import { collect, distinct, pause, until } from '../support/streams.js';
+import { backgroundLook, collect, distinct, until } from '../support/streams.js';
 
 function start(backend, env) {
   const other = secondProcess(backend, env);
@@ -61,11 +62,40 @@ describe.each(['cuda', 'host'])('on the %s backend', (backend) => {
     ca.emptyCache();
     ca.scope(() => ca.alloc(KiB, { shareable: true }).fill(9));
     ca.shutdown();
-    await pause();
+    await backgroundLook();
     expect(await other.run(contents)).toEqual([7]);
     expect(sim.usage().bytes).toBe(backend === 'cuda' ? 2 * MiB : 0);
     await end(other);
     await vi.waitFor(() => expect(leftovers()).toEqual({}), { timeout: 5000 });
+  });
+
+  test.each(['before', 'after'])(
+    'an owner at its limit can replace a buffer that the opener frees %s it does',
+    async (when) => {
+      ca.configure({ limit: 100 * MiB });
+      const other = start(backend);
+      let buffer = ca.alloc(64 * MiB, { shareable: true });
+      for (let swap = 0; swap < 20; swap++) {
+        await other.run(open, buffer.share());
+        if (when === 'after') buffer.free();
+        await other.run((_, kept) => kept.buffer.free());
+        if (when === 'before') buffer.free();
+        buffer = ca.alloc(64 * MiB, { shareable: true });
+      }
+      expect(ca.stats()).toMatchObject({ ooms: 0, forcedCollections: 0 });
+    },
+  );
+
+  test('opening in a loop, and dropping each, holds a bounded number of files', () => {
+    const [, token] = shared(KiB, 7);
+    const files = () => readdirSync('/proc/self/fd').length;
+    const before = files();
+    let most = 0;
+    for (let round = 0; round < 2000; round++) {
+      (() => ca.openShared(token))();
+      if (round % 16 === 0) most = Math.max(most, files());
+    }
+    expect(most - before).toBeLessThanOrEqual(300);
   });
 
   test("after the owner's death a token is refused, and an open buffer does no harm", async () => {
@@ -276,4 +306,12 @@ print(first.value)`;
     expect(await python).toMatchObject({ status: 0, stdout: 'open\n7\n' });
     await vi.waitFor(() => expect(ca.stats().reservedBytes).toBe(0), { timeout: 5000 });
   });
+});
+
+test('memory that an opener still has is pending, and is not called stranded', async () => {
+  fresh({}, { limit: 100 * MiB });
+  const [buffer, token] = shared(64 * MiB, 7);
+  await start('cuda').run(open, token);
+  buffer.free();
+  expect(thrownBy(() => ca.alloc(64 * MiB))).toMatchObject({ strandedBytes: 0, stats: { pendingBytes: 64 * MiB } });
 });

@@ -13,7 +13,7 @@ const { timeTrace } = require('../../dist/cli/timing.js');
 const { WORKLOADS, workloadFile } = require('../../dist/cli/workloads.js');
 const { VARIABLE_OPTIONS } = require('../../dist/pools/options.js');
 const { flatten } = require('../../scripts/peers/traces.js');
-const { readTrace } = require('../../dist/trace/read.js');
+const { readTrace } = require('../../dist/cli/trace/read.js');
 
 const MiB = 2 ** 20;
 const GiB = 2 ** 30;

@@ -10,7 +10,7 @@ const { Budget } = require('../../dist/cli/tune/budget.js');
 const { choose } = require('../../dist/cli/tune/choice.js');
 const { search } = require('../../dist/cli/tune/search.js');
 const { Trial } = require('../../dist/cli/tune/trial.js');
-const { readTrace } = require('../../dist/trace/read.js');
+const { readTrace } = require('../../dist/cli/trace/read.js');
 
 const MiB = 2 ** 20;
 const GiB = 2 ** 30;

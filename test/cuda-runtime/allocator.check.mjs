@@ -89,6 +89,42 @@ describe.each(MODES)('with %s', (_, virtualMemory) => {
     expect(ca.stats().ooms).toBe(0);
   });
 
+  const KINDS = [
+    ['plain sessions', {}],
+    ['sessions with their own threads', { preferredOutputLocation: 'cpu' }],
+  ];
+
+  test.each(KINDS)('six %s that run in turn reserve what one needs', async (_, kind) => {
+    for (let count = 0; count < 6; count++) await loadEncoder({ ...attach(ort), ...kind });
+    await encode(sessions[0], 30_000);
+    const alone = ca.stats().reservedBytes;
+    for (const session of [...sessions, ...sessions]) await encode(session, 30_000);
+    const { peakReservedBytes, peakAllocatedBytes } = ca.stats();
+    expect([peakReservedBytes, peakAllocatedBytes > 300 * MiB]).toEqual([alone, true]);
+    if (virtualMemory) expect(peakReservedBytes / peakAllocatedBytes).toBeLessThanOrEqual(1.15);
+  });
+
+  test.each(KINDS)(
+    'two %s that fit only in turn ask for no memory, and wait no more than one alone',
+    async (_, kind) => {
+      const [first, second] = [
+        await loadEncoder({ ...attach(ort), ...kind }),
+        await loadEncoder({ ...attach(ort), ...kind }),
+      ];
+      const costOfRuns = (...order) =>
+        costOf(async () => {
+          for (const session of order) await encode(session, 30_000);
+        });
+      await costOfRuns(first, first);
+      const alone = await costOfRuns(first, first);
+      ca.configure({ limit: Math.ceil(1.1 * ca.stats().reservedBytes) });
+      await costOfRuns(second, first);
+      const operations = sim.handleOperations();
+      expect(await costOfRuns(second, first)).toEqual(alone);
+      expect([sim.handleOperations(), ca.stats().retries]).toEqual([operations, 0]);
+    },
+  );
+
   test('idleTimeout gives back what a burst took', async () => {
     const session = await loadEncoder(attach(ort));
     const { reservedBytes } = ca.stats();

@@ -10,9 +10,9 @@ import fc from 'fast-check';
 import { afterAll, describe, it } from 'vitest';
 
 const require = createRequire(import.meta.url);
-const { readTrace } = require('../../dist/trace/read.js');
-const { TraceError } = require('../../dist/trace/error.js');
-const { ALLOC, FAILED, FREE } = require('../../dist/trace/trace.js');
+const { readTrace } = require('../../dist/cli/trace/read.js');
+const { TraceError } = require('../../dist/cli/trace/error.js');
+const { ALLOC, FAILED, FREE } = require('../../dist/cli/trace/trace.js');
 const { toPickle } = require('../../dist/observe/pickle-writer.js');
 const { fuzz, timeout } = require('./fuzz.js');
 

@@ -5,10 +5,11 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import fc from 'fast-check';
 import { expect, onTestFinished, test } from 'vitest';
-import { BACKENDS, outputOf, ROOT, run, runSync } from '../support/programs.js';
+import { BACKENDS, outputOf, ROOT, runSync } from '../support/programs.js';
 
 const require = createRequire(import.meta.url);
-const { parseEnvironment, VARIABLE_OPTIONS, variableOf } = require('../../dist/pools/options.js');
+const { native } = require('../../dist/binding/native.js');
+const { parseOptions, VARIABLE_OPTIONS, variableOf } = require('../../dist/pools/options.js');
 
 const MiB = 2 ** 20;
 const binary = require('node-gyp-build').path(ROOT);
@@ -57,45 +58,30 @@ test('a recording is made', () => {
   expect(readFileSync(join(folder, 'trace.csv'), 'utf8')).toMatch(/^a,\d+,12288,/m);
 });
 
-test('native code reads every variable as JavaScript does', async () => {
-  const words = [
-    'off',
-    'Infinity',
-    'AUTO',
-    'cuda',
-    'host',
-    'all',
-    'true',
-    'No',
-    'on',
-    '0',
-    '1',
-    '0, 2',
-    '1,',
-    ' ',
-    'x',
-  ];
+test('a variable means what the same text does as an option', () => {
+  const words = ['off', 'Infinity', '0', '1', 'x'];
   const number = fc.stringMatching(/^-?(\d{1,3}|\d{1,17})?(\.\d{0,9})?$/);
   const unit = fc.constantFrom('', '%', 'b', 'B', 'k', 'Ki', 'KiB', 'mb', 'MiB', 'G', 'TiB', 'p', 'ib', 'e3', 'x');
   const amount = fc.tuple(number, fc.constantFrom('', '', ' ', '  '), unit).map((parts) => parts.join(''));
   const texts = [...words, ...fc.sample(amount, { numRuns: 1500, seed: 1 })];
-  const options = VARIABLE_OPTIONS.filter((option) => option !== 'collect' && option !== 'captureStacks');
-  const cases = options.flatMap((option) => texts.map((text) => [variableOf(option), text]));
-
-  const running = run(join(ROOT, 'out/test/native/print_environment'), []);
-  running.child.stdin.end(cases.map(([name, text]) => `${name}=${text}\n`).join(''));
-  const printed = outputOf(await running).split('\n');
+  const options = ['splitThreshold', 'recycleThreshold', 'limit', 'maxCached', 'headroom', 'pinnedLimit'];
+  const cases = options.flatMap((option) => texts.filter((text) => text.trim()).map((text) => [option, text]));
 
   // A share may differ in its last bit.
-  const rounded = (json) => JSON.parse(json, (key, value) => (key === 'share' ? value.toPrecision(12) : value));
-  const inJavaScript = (name, text) => {
+  const outcome = (parse) => {
     try {
-      return JSON.stringify(parseEnvironment({ [name]: text }).shared);
+      const [value] = Object.values(parse().shared);
+      return value.share?.toPrecision(12) ?? value;
     } catch {
-      return '"refused"';
+      return 'refused';
     }
   };
-  const expected = cases.map(([name, text]) => [name, text, rounded(inJavaScript(name, text))]);
-  expect(cases.map(([name, text], i) => [name, text, rounded(printed[i])])).toEqual(expected);
+  const expected = cases.map(([option, text]) => [option, text, outcome(() => parseOptions({ [option]: text }))]);
+  const found = cases.map(([option, text]) => [
+    option,
+    text,
+    outcome(() => native.readEnvironment({ [variableOf(option)]: text })),
+  ]);
+  expect(found).toEqual(expected);
   expect(expected.filter(([, , result]) => result !== 'refused').length).toBeGreaterThan(1000);
 });

@@ -1,5 +1,5 @@
 # Programs that drive the engine without Node. test/engine/native.test.mjs runs them.
-foreach(program stress faults relocation_faults fuzz print_environment)
+foreach(program stress faults relocation_faults fuzz)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE engine sim_cuda)
 endforeach()

@@ -63,7 +63,7 @@ class Exerciser {
     if (choice < 88) return useOnSecondStream();
     if (choice < 91) return replaceStream();
     if (choice < 94) return reconfigure();
-    if (choice < 95) return pool_->emptyCacheLater();
+    if (choice < 95) return pool_->maintenance().emptyCacheLater();
     if (choice < 96) return static_cast<void>(pool_->emptyCache());
     if (choice < 97) return static_cast<void>(PoolRegistry::instance().shutdown());  // which spares private pools
     if (choice == 97) compact();
@@ -292,8 +292,8 @@ class Exerciser {
 
   void compact() {
     const Owns mine = [&](const Block& block) { return std::ranges::find(held_, &block, &Held::block) != held_.end(); };
-    hasCompacted_ = hasCompacted_ || pool_->compactableBytes(mine) > 0;
-    pool_->compact(mine);
+    hasCompacted_ = hasCompacted_ || pool_->relocator().compactableBytes(mine) > 0;
+    pool_->relocator().compact(mine);
   }
 
   // For a pool's only user, as nobody else could go on meanwhile.
@@ -303,20 +303,20 @@ class Exerciser {
     if (!before.virtualMemory || before.allocatedBytes > 16 * kMiB || std::ranges::any_of(pool_->blocks(), inSegment))
       return;
     try {
-      pool_->beginSleep();
+      pool_->relocator().beginSleep();
     } catch (const WrongState&) {
       if (retains(*pool_)) return;
       throw;
     }
-    pool_->finishSleep();
+    pool_->relocator().finishSleep();
     try {
       Settings roomy = pool_->settings();
       roomy.limit = {};
       roomy.headroom = 0;
       pool_->configure(roomy);
-      pool_->wake();
+      pool_->relocator().wake();
     } catch (const std::exception&) {
-      pool_->wake();  // a fault fires once
+      pool_->relocator().wake();  // a fault fires once
     }
   }
 

@@ -43,7 +43,7 @@ std::vector<Buffer> strand(const PoolPtr& pool, Bytes size) {
 }
 
 void sleep(ManagedPool& pool) {
-  if (pool.beginSleep()) pool.finishSleep();
+  if (pool.relocator().beginSleep()) pool.relocator().finishSleep();
 }
 
 Bytes grantedByDriver() {
@@ -71,9 +71,9 @@ bool runWithFault(Call call, Fault fault) {
     if (call == Call::Sleep) {
       sleep(*pool);
     } else if (call == Call::Wake) {
-      pool->wake();
+      pool->relocator().wake();
     } else {
-      pool->compact(all);
+      pool->relocator().compact(all);
     }
   } catch (const std::exception&) {
     threw = true;
@@ -90,7 +90,7 @@ bool runWithFault(Call call, Fault fault) {
     pool->emptyCache();
     expect(pool->counters().reservedBytes == grantedByDriver(), "reservedBytes to equal the driver's count");
     if (call == Call::Wake && threw && !fault.lasting) expect(grantedByDriver() == 0, "a failed wake to hold nothing");
-    if (call == Call::Wake || (call == Call::Sleep && !threw)) pool->wake();
+    if (call == Call::Wake || (call == Call::Sleep && !threw)) pool->relocator().wake();
     forEachEnd(buffers, [](const Buffer& buffer, Bytes offset, std::uint64_t stamp) {
       std::uint64_t found = 0;
       copies::read(buffer, offset, {reinterpret_cast<std::uint8_t*>(&found), sizeof found});

@@ -2,7 +2,7 @@ import { mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeEach, expect, test, vi } from 'vitest';
-import { readTrace } from '../../dist/trace/read.js';
+import { readTrace } from '../../dist/cli/trace/read.js';
 import { ca, fresh, GiB, MiB, runScript, thrownBy } from '../support/harness.js';
 import { BACKENDS, outputOf, ROOT, runNodeSync } from '../support/programs.js';
 

@@ -2,7 +2,7 @@ import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, describe, expect, test } from 'vitest';
-import { readTrace } from '../../dist/trace/read.js';
+import { readTrace } from '../../dist/cli/trace/read.js';
 import { ca, fresh, MiB, sim } from '../support/harness.js';
 
 const folder = mkdtempSync(join(tmpdir(), 'snapshot-'));

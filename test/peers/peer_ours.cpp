@@ -41,7 +41,7 @@ void peer::free(void* allocation) { pool->free(static_cast<Block*>(allocation));
 void peer::emptyCache() { pool->emptyCache(); }
 
 bool peer::compact() {
-  pool->compact([](const Block&) { return true; });
+  pool->relocator().compact([](const Block&) { return true; });
   return true;
 }
 

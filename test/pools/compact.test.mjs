@@ -129,3 +129,17 @@ test.each(['our own', 'a borrowed', 'a blocking'])('it does nothing while %s str
   if (kind !== 'our own') sim.destroyStream(handle);
   sim.releaseContext();
 });
+
+test('its driver calls grow in step with the streams and their handles', () => {
+  const [few, many] = [100, 400].map((count) => {
+    fresh({ capacity: 80 * 1024 * MiB });
+    const streams = Array.from({ length: count }, () => new ca.Stream());
+    const buffers = streams.flatMap((stream) => [2, 14].map((size) => ca.alloc(size * MiB, { stream })));
+    for (const buffer of buffers.filter(({ byteLength }) => byteLength > 2 * MiB)) buffer.free();
+    expect(streams.every((stream) => stream.handle > 0n)).toBe(true); // so that each must be asked about captures
+    const before = sim.totalCalls();
+    expect(ca.compact()).toBeGreaterThan(count * 10 * MiB);
+    return sim.totalCalls() - before;
+  });
+  expect(many).toBeLessThan(5 * few);
+});

@@ -1,5 +1,6 @@
 // Pools that share a device and an address space.
-import { afterEach, beforeEach, expect, test } from 'vitest';
+import { afterEach, beforeEach, expect, onTestFinished, test, vi } from 'vitest';
+import { native } from '../../dist/binding/native.js';
 import { ca, fresh, GiB, KiB, MiB, sim, validate } from '../support/harness.js';
 import { endOtherLibrary } from '../support/streams.js';
 
@@ -66,4 +67,13 @@ test('a pool that starts small can still fill the device with one buffer', () =>
   ca.alloc(4 * MiB).free();
   expect(ca.alloc(16 * GiB).byteLength).toBe(16 * GiB);
   expect(sim.usage().ranges).toBe(2);
+});
+
+test("emptying each of many Allocators looks at the thread's buffers once for each collection, not for each call", () => {
+  const pools = Array.from({ length: 200 }, () => new ca.Allocator());
+  const buffers = pools.map((pool) => pool.alloc(KiB));
+  const sweep = vi.spyOn(native, 'sweep');
+  onTestFinished(() => sweep.mockRestore());
+  for (const pool of pools) pool.emptyCache();
+  expect(sweep.mock.calls.length).toBeLessThan(buffers.length / 10);
 });

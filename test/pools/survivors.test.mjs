@@ -7,8 +7,8 @@ import { ca, fresh, GiB, KiB, MiB, sim, validate } from '../support/harness.js';
 import { until } from '../support/waiting.js';
 
 const require = createRequire(import.meta.url);
-const { readTrace } = require('../../dist/trace/read.js');
-const { ALLOC, FREE, eventAt } = require('../../dist/trace/trace.js');
+const { readTrace } = require('../../dist/cli/trace/read.js');
+const { ALLOC, FREE, eventAt } = require('../../dist/cli/trace/trace.js');
 
 beforeEach(() => fresh({ capacity: 80 * GiB }));
 

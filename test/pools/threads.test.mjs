@@ -1,7 +1,7 @@
 // No thread waits behind another's work, and threads do not run each other out of memory.
 import { createRequire } from 'node:module';
 import { afterEach, beforeEach, describe, expect, test } from 'vitest';
-import { endOtherLibrary, MODES, pause } from '../support/streams.js';
+import { backgroundLook, endOtherLibrary, MODES } from '../support/streams.js';
 
 // Required, not imported, so that these names keep their spelling in the functions that workers run.
 const { ca, fresh, GiB, KiB, MiB, sim, startWorker, until, validate } = createRequire(import.meta.url)(
@@ -49,7 +49,7 @@ describe.each(MODES)('with %s', (_, virtualMemory) => {
     sim.startLog();
     const waiting = startWorker(() => ca.alloc(700 * MiB).byteLength);
     await until(() => ca.stats().retries > 0);
-    await pause();
+    await backgroundLook();
 
     const configuring = startWorker(() => ca.configure({ maxCached: '512MiB' }) ?? 'configured');
     expect(await configuring.result).toBe('configured');

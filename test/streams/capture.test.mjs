@@ -2,7 +2,7 @@
 import { afterEach, beforeEach, describe, expect, test } from 'vitest';
 import { ca, fresh, GiB, KiB, MiB, sim, thrownBy } from '../support/harness.js';
 import { gc } from '../support/lifetimes.js';
-import { collect, endOtherLibrary, foreignStream, MODES, pause, until } from '../support/streams.js';
+import { backgroundLook, collect, endOtherLibrary, foreignStream, MODES, until } from '../support/streams.js';
 
 afterEach(endOtherLibrary);
 
@@ -25,7 +25,7 @@ describe.each(MODES)('with %s', (_, virtualMemory) => {
       sim.beginCapture(handle);
       doomed.length = 0;
       await collect();
-      await pause();
+      await backgroundLook();
       expect(sim.endCapture(handle)).toBe(0);
       expect(ca.stats().collected).toBe(9);
       ca.emptyCache();
@@ -47,7 +47,7 @@ describe.each(MODES)('with %s', (_, virtualMemory) => {
       }
       ca.allocPinned(MiB).free();
       expect(sim.captureMode()).toBe('global');
-      await pause();
+      await backgroundLook();
       expect(sim.endCapture(handle)).toBe(0);
       await stream.synchronize();
       ca.emptyCache();
@@ -154,7 +154,7 @@ describe.each(MODES)('with %s', (_, virtualMemory) => {
     earlier.free();
     ca.alloc(64 * MiB).free();
     ca.emptyCache();
-    await pause();
+    await backgroundLook();
     expect(sim.endCapture(stream.handle)).toBe(0);
     await until(() => ca.stats().reservedBytes === 0);
   });

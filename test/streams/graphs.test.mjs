@@ -1,7 +1,7 @@
 // A graph captured with a retaining pool keeps its memory. The simulated driver aborts a replay that does not.
 import { afterEach, beforeEach, describe, expect, test } from 'vitest';
 import { ca, fresh, GiB, KiB, MiB, runScript, sim, thrownBy, validate } from '../support/harness.js';
-import { collect, distinct, endOtherLibrary, foreignStream, MODES, pause, until } from '../support/streams.js';
+import { backgroundLook, collect, distinct, endOtherLibrary, foreignStream, MODES, until } from '../support/streams.js';
 
 afterEach(endOtherLibrary);
 
@@ -46,7 +46,7 @@ describe.each(MODES)('with %s', (_, virtualMemory) => {
       expect([pool.emptyCache(), await pool.emptyCacheAsync(), pool.compact()]).toEqual([0, 0, 0]);
       ca.emptyCache();
       expect(replay(2)).toEqual([2]);
-      await pause();
+      await backgroundLook();
       expect(replay(3)).toEqual([3]);
 
       expect(thrownBy(() => ca.alloc(240 * MiB)).code).toBe('ERR_OUT_OF_MEMORY');
@@ -226,7 +226,7 @@ describe.each(MODES)('with %s', (_, virtualMemory) => {
   test('a dropped retaining Allocator stays open until shutdown()', async () => {
     const stream = new ca.Stream();
     const graph = (() => capture(retaining(), stream).graph)();
-    for (let round = 0; round < 3; round++) await collect().then(pause);
+    for (let round = 0; round < 3; round++) await collect().then(backgroundLook);
     sim.launchGraph(graph, stream.handle);
     ca.shutdown();
     expect(sim.usage().bytes).toBe(0);

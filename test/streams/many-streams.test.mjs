@@ -1,7 +1,7 @@
 // What a miss asks of the driver does not grow with the streams or the pending blocks in its pool.
 import { afterEach, expect, test } from 'vitest';
 import { ca, fresh, GiB, KiB, MiB, sim, validate } from '../support/harness.js';
-import { endOtherLibrary, foreignStream, pause } from '../support/streams.js';
+import { backgroundLook, endOtherLibrary, foreignStream } from '../support/streams.js';
 
 afterEach(endOtherLibrary);
 
@@ -25,7 +25,9 @@ test('one more stream allocates with the same calls among 100 busy streams as am
   const [few, many] = [100, 1000].map((count) => {
     fresh();
     const streams = [...busyStreamsWithCaches(count), new ca.Stream()];
-    return callsDuring(() => ca.alloc(2 * MiB, { stream: streams.at(-1) }));
+    // The first few may be served by the rest of the last handle.
+    const allocate = () => callsDuring(() => ca.alloc(2 * MiB, { stream: streams.at(-1) }));
+    for (let calls = 0; ; calls = allocate()) if (calls > 0) return calls;
   });
   expect(many).toBe(few);
   expect(many).toBeLessThan(200);
@@ -86,7 +88,7 @@ test('memory that an idle timeout could not release does not make the pool relea
   ca.alloc(8 * MiB, { stream });
   ca.freeAll();
   ca.configure({ idleTimeout: 1 });
-  while (ca.stats().pendingBytes === 0) await pause();
+  while (ca.stats().pendingBytes === 0) await backgroundLook();
   ca.configure({ idleTimeout: Infinity });
 
   const side = new ca.Stream();
@@ -94,7 +96,7 @@ test('memory that an idle timeout could not release does not make the pool relea
     const buffer = ca.alloc(4 * MiB + KiB);
     buffer.recordStream(side);
     buffer.free();
-    await pause();
+    await backgroundLook();
   };
   await step();
   const before = sim.handleOperations();

@@ -1,12 +1,12 @@
 import { afterEach, beforeEach, describe, expect, test } from 'vitest';
 import { ca, fresh, KiB, MiB, sim, validate } from '../support/harness.js';
 import {
+  backgroundLook,
   distinct,
   endOtherLibrary,
   filled,
   foreignStream,
   MODES,
-  pause,
   stillPending,
   until,
 } from '../support/streams.js';
@@ -155,7 +155,7 @@ describe.each(['cuda', 'host'])('on the %s backend', (backend) => {
       await new Promise(() => {});
     }
     for await (const _ of ca.prefetch(stuck())) {
-      await pause();
+      await backgroundLook();
       break;
     }
     expectNothingHeld();
@@ -215,7 +215,7 @@ test("a kept batch belongs to the consumer's stream, and to the default one only
   const { value } = await batches.next();
   stream.close();
   value.free();
-  await pause();
+  await backgroundLook();
   expect(ca.stats().pendingBytes).toBe(KiB);
   await batches.return();
 });

@@ -1,7 +1,15 @@
 // When freed memory may serve another buffer, on the same stream or on another.
 import { afterEach, beforeEach, describe, expect, test } from 'vitest';
 import { ca, fresh, GiB, KiB, MiB, sim, validate } from '../support/harness.js';
-import { distinct, endOtherLibrary, foreignStream, MODES, pause, stillPending, until } from '../support/streams.js';
+import {
+  backgroundLook,
+  distinct,
+  endOtherLibrary,
+  foreignStream,
+  MODES,
+  stillPending,
+  until,
+} from '../support/streams.js';
 
 afterEach(endOtherLibrary);
 
@@ -57,7 +65,7 @@ describe.each(MODES)('with %s', (_, virtualMemory) => {
     for (const other of others) sim.hold(other.handle);
     buffer.free();
     for (const other of others) {
-      await pause();
+      await backgroundLook();
       expect(ca.stats().pendingBytes).toBe(MiB);
       sim.release(other.handle);
     }
@@ -90,7 +98,7 @@ describe.each(MODES)('with %s', (_, virtualMemory) => {
     sim.queueFill(stream.handle, buffer.ptr, KiB, 1);
     buffer.free();
     sim.hold(stream.handle); // work queued after the free must not delay the release
-    await pause();
+    await backgroundLook();
     expect([ca.stats().pendingBytes, sim.usage().bytes]).toEqual([bytes, bytes]);
     sim.release(stream.handle);
     await until(() => sim.usage().bytes === 0);
@@ -133,7 +141,7 @@ describe.each(MODES)('with %s', (_, virtualMemory) => {
       sim.hold(0);
       buffer.fill(2);
       buffer.free();
-      await pause();
+      await backgroundLook();
       expect(ca.stats().pendingBytes).toBe(KiB);
       sim.release(0);
       await until(() => ca.stats().pendingBytes === 0);

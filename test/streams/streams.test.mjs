@@ -1,12 +1,12 @@
 import { afterEach, beforeEach, describe, expect, test } from 'vitest';
 import { ca, fresh, KiB, leftovers, MiB, sim, thrownBy } from '../support/harness.js';
 import {
+  backgroundLook,
   collect,
   distinct,
   endOtherLibrary,
   foreignStream,
   MODES,
-  pause,
   stillPending,
   until,
 } from '../support/streams.js';
@@ -107,7 +107,7 @@ describe('Stream', () => {
     (() => ca.alloc(64 * MiB, { stream: new ca.Stream() }).free())();
     const { reservedBytes } = ca.stats();
     await collect();
-    await pause();
+    await backgroundLook();
     ca.alloc(64 * MiB).free();
     expect(ca.stats().reservedBytes).toBe(reservedBytes);
     await until(() => ca.emptyCache() >= 0 && sim.usage().streams === 0);
@@ -166,7 +166,7 @@ describe.each(MODES)("another library's stream, with %s", (_, virtualMemory) => 
       await reclaim();
       expect(ca.stats().liveBuffers).toBe(0);
       ca.alloc(64 * MiB).free();
-      await pause();
+      await backgroundLook();
       expect(ca.stats().reservedBytes).toBeGreaterThanOrEqual(64 * MiB);
       expect(sim.calls().cuCtxSynchronize).toBeUndefined();
       sim.releaseAfter(handle, 10);

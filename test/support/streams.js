@@ -1,4 +1,6 @@
 // What the tests of queued work share. None of it measures time.
+const { native } = require('../../dist/binding/native.js');
+const { waitForBackground } = require('../../dist/binding/waits.js');
 const { forceCollection } = require('../../dist/lifetime/gc.js');
 const { sweep } = require('../../dist/lifetime/tracker.js');
 const { ca, sim } = require('./harness.js');
@@ -9,12 +11,18 @@ const MODES = [
   ['segments', false],
 ];
 
-/** Lets background work run, before a check that something has not happened. */
-const pause = () => new Promise((resolve) => setTimeout(resolve, 25));
+/**
+ * Resolves once every background task has had its turn, and JavaScript has heard of it. It comes before a check that
+ * something has not happened. The second round is for the tasks that the first one starts.
+ */
+async function backgroundLook() {
+  for (let round = 0; round < 2; round++) await waitForBackground(() => native.startWaitForBackgroundLook());
+  await turn();
+}
 
 async function stillPending(promise) {
   const waiting = Symbol('waiting');
-  return (await Promise.race([promise, pause().then(() => waiting)])) === waiting;
+  return (await Promise.race([promise, backgroundLook().then(() => waiting)])) === waiting;
 }
 
 /** Reclaims unreachable buffers. It lets the event loop turn first, as reading `ptr` protects a buffer until then. */
@@ -47,4 +55,15 @@ function endOtherLibrary() {
   for (const device of retained.splice(0)) sim.releaseContext(device);
 }
 
-module.exports = { MODES, turn, until, pause, stillPending, collect, filled, distinct, foreignStream, endOtherLibrary };
+module.exports = {
+  MODES,
+  turn,
+  until,
+  backgroundLook,
+  stillPending,
+  collect,
+  filled,
+  distinct,
+  foreignStream,
+  endOtherLibrary,
+};

@@ -5,7 +5,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll } from 'vitest';
 
-const { readTrace } = createRequire(import.meta.url)('../../dist/trace/read.js');
+const { readTrace } = createRequire(import.meta.url)('../../dist/cli/trace/read.js');
 
 /** `read(content, options)` saves the content as `file`, and reads that as a trace. */
 export function traceFile(name = 'trace') {

@@ -5,11 +5,11 @@ import { describe, expect, it } from 'vitest';
 import { traceFile } from '../support/trace-file.mjs';
 
 const require = createRequire(import.meta.url);
-const { readTrace } = require('../../dist/trace/read.js');
-const { LIMITS } = require('../../dist/trace/limits.js');
-const { parseJson } = require('../../dist/trace/json.js');
-const { parsePickle } = require('../../dist/trace/pickle.js');
-const { SNAPSHOT_FILTER } = require('../../dist/trace/snapshot.js');
+const { readTrace } = require('../../dist/cli/trace/read.js');
+const { LIMITS } = require('../../dist/cli/trace/limits.js');
+const { parseJson } = require('../../dist/cli/trace/json.js');
+const { parsePickle } = require('../../dist/cli/trace/pickle.js');
+const { SNAPSHOT_FILTER } = require('../../dist/cli/trace/snapshot.js');
 
 // Python's pickle and json modules wrote the snapshots, all from the same data.
 const fixture = (name) => readFileSync(new URL(`../fixtures/traces/${name}`, import.meta.url));

@@ -5,9 +5,9 @@ import { describe, expect, it } from 'vitest';
 import { traceFile } from '../support/trace-file.mjs';
 
 const require = createRequire(import.meta.url);
-const { parseJson } = require('../../dist/trace/json.js');
-const { keepsEvent, PROFILE_KEYS } = require('../../dist/trace/profiler.js');
-const { withoutProfilerFaults } = require('../../dist/trace/profiler-text.js');
+const { parseJson } = require('../../dist/cli/trace/json.js');
+const { keepsEvent, PROFILE_KEYS } = require('../../dist/cli/trace/profiler.js');
+const { withoutProfilerFaults } = require('../../dist/cli/trace/profiler-text.js');
 
 // A made-up trace in the profiler's layout. 4,608 bytes are live before it, and it frees 512 of them.
 const PROFILE = readFileSync(new URL('../fixtures/traces/profile.json', import.meta.url), 'utf8');

@@ -8,9 +8,9 @@ import { describe, expect, it } from 'vitest';
 import { traceFile } from '../support/trace-file.mjs';
 
 const require = createRequire(import.meta.url);
-const { readTrace } = require('../../dist/trace/read.js');
-const { LIMITS } = require('../../dist/trace/limits.js');
-const { CHUNK_EVENTS, eventAt, lineOf } = require('../../dist/trace/trace.js');
+const { readTrace } = require('../../dist/cli/trace/read.js');
+const { LIMITS } = require('../../dist/cli/trace/limits.js');
+const { CHUNK_EVENTS, eventAt, lineOf } = require('../../dist/cli/trace/trace.js');
 
 const V1 = fileURLToPath(new URL('../fixtures/traces/trace-v1.csv', import.meta.url));
 const HEADER = 'op,id,bytes,stream\n';

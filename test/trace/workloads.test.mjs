@@ -5,8 +5,8 @@ import { expect, test } from 'vitest';
 
 const require = createRequire(import.meta.url);
 const { ca, sim, fresh, leftovers, validate } = require('../support/harness.js');
-const { readTrace } = require('../../dist/trace/read.js');
-const { ALLOC, FREE, eventAt } = require('../../dist/trace/trace.js');
+const { readTrace } = require('../../dist/cli/trace/read.js');
+const { ALLOC, FREE, eventAt } = require('../../dist/cli/trace/trace.js');
 
 const folder = fileURLToPath(new URL('../../workloads/', import.meta.url));
 const files = readdirSync(folder).filter((name) => name.endsWith('.csv.gz'));

@@ -2,8 +2,6 @@
 
 import { existsSync } from 'node:fs';
 import { formatSize } from '../../common/size.js';
-import { formatCount } from '../../trace/limits.js';
-import type { Trace } from '../../trace/trace.js';
 import { allocatorOptions, BACKEND_FLAGS } from '../allocator-flags.js';
 import { type BackendInUse, describeBackend, findBackend, freeBytes } from '../backend.js';
 import { type Baselines, formatBaselines, measureBaselines } from '../baselines.js';
@@ -19,6 +17,8 @@ import { RawDriver } from '../raw-driver.js';
 import { streamsCaveat, streamsInUse } from '../streams.js';
 import { formatTable } from '../table.js';
 import { HOT_LOOP_BYTES, timeHotLoop, timePatterns, timeTrace } from '../timing.js';
+import { formatCount } from '../trace/limits.js';
+import type { Trace } from '../trace/trace.js';
 import { WORKLOADS, workloadFile } from '../workloads.js';
 
 const OFF = Number.POSITIVE_INFINITY;

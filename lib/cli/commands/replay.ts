@@ -1,9 +1,6 @@
 // `cuda-allocator replay`: one trace, one setting.
 
 import { formatSize, parseSize } from '../../common/size.js';
-import { located } from '../../trace/error.js';
-import { formatCount } from '../../trace/limits.js';
-import { lineOf, type Trace } from '../../trace/trace.js';
 import { allocatorOptions, BACKEND_FLAGS, limitWithin, OPTION_FLAGS } from '../allocator-flags.js';
 import { type BackendInUse, describeBackend, findBackend, freeBytes } from '../backend.js';
 import { ampleCapacity } from '../capacity.js';
@@ -14,6 +11,9 @@ import { type AllocatorOptions, driverCalls, isOutOfMemory, Player } from '../pl
 import { type ShowProgress, withProgress } from '../progress.js';
 import { streamsCaveat, streamsInUse } from '../streams.js';
 import { formatTable } from '../table.js';
+import { located } from '../trace/error.js';
+import { formatCount } from '../trace/limits.js';
+import { lineOf, type Trace } from '../trace/trace.js';
 
 const EVENTS_PER_UPDATE = 1024;
 

@@ -1,8 +1,9 @@
 // The settings that a program started in this environment would get, and where each comes from.
 
+import { native } from '../../binding/native.js';
 import { formatSize } from '../../common/size.js';
 import { Allocator } from '../../index.js';
-import { parseEnvironment, VARIABLE_OPTIONS, type VariableOption, variableOf } from '../../pools/options.js';
+import { VARIABLE_OPTIONS, type VariableOption, variableOf } from '../../pools/options.js';
 import { givenEnvironment, RECORD_VARIABLE } from '../environment.js';
 
 export interface Setting {
@@ -34,8 +35,8 @@ export function examineSettings(virtualMemory: boolean): Setting[] {
   ];
 }
 
-function parseOne(variable: string): ReturnType<typeof parseEnvironment> {
-  return parseEnvironment({ [variable]: givenEnvironment[variable] });
+function parseOne(variable: string): ReturnType<typeof native.readEnvironment> {
+  return native.readEnvironment({ [variable]: givenEnvironment[variable] });
 }
 
 function problemWith(variable: string): string | null {

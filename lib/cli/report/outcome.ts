@@ -1,10 +1,11 @@
 // Replays a trace under one setting, and keeps what the page shows of it.
 
+import { native } from '../../binding/native.js';
 import type { OutOfMemoryError } from '../../index.js';
-import { parseEnvironment, parseOptions } from '../../pools/options.js';
-import { lineOf, type Trace } from '../../trace/trace.js';
+import { parseOptions } from '../../pools/options.js';
 import { ampleCapacity } from '../capacity.js';
 import { type AllocatorOptions, driverCalls, isOutOfMemory, Player } from '../player.js';
+import { lineOf, type Trace } from '../trace/trace.js';
 import { layoutOf } from './layout.js';
 import type { Moment, Outcome, Timeline } from './model.js';
 import type { Survey } from './survey.js';
@@ -81,6 +82,6 @@ function playPoint(player: Player, count: number, timeline: Timeline): OutOfMemo
 
 /** The page shows `maxCached`, which `stats()` lacks, so it is read from the options. */
 function maxCachedOf(options: AllocatorOptions): number | null {
-  const bytes = parseOptions(options).shared.maxCached ?? parseEnvironment(process.env).shared.maxCached;
+  const bytes = parseOptions(options).shared.maxCached ?? native.readEnvironment(process.env).shared.maxCached;
   return bytes !== undefined && Number.isFinite(bytes) ? bytes : null;
 }

@@ -1,6 +1,6 @@
 // What a trace says by itself, whatever the setting: the sizes it asks for, and where it peaks.
 
-import { ALLOC, eventAt, FREE, type Trace } from '../../trace/trace.js';
+import { ALLOC, eventAt, FREE, type Trace } from '../trace/trace.js';
 import type { SizeClass } from './model.js';
 
 const SMALLEST_CLASS_BITS = 9;

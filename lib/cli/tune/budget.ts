@@ -1,7 +1,7 @@
 // Replays on the host backend, within a budget for all of them together.
 
-import type { Trace } from '../../trace/trace.js';
 import { driverCalls, isOutOfMemory, Player } from '../player.js';
+import type { Trace } from '../trace/trace.js';
 import type { Setting } from './settings.js';
 
 /** The budget is for a trace of up to this many events, and grows in proportion beyond it. */

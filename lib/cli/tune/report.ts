@@ -2,12 +2,12 @@
 
 import { formatSize } from '../../common/size.js';
 import { variableOf } from '../../pools/options.js';
-import { formatCount } from '../../trace/limits.js';
-import type { Trace } from '../../trace/trace.js';
 import { PASSES } from '../capacity.js';
 import { formatRatio } from '../format.js';
 import { streamsCaveat, streamsInUse } from '../streams.js';
 import { formatTable } from '../table.js';
+import { formatCount } from '../trace/limits.js';
+import type { Trace } from '../trace/trace.js';
 import { choose } from './choice.js';
 import type { Measured, Search } from './search.js';
 import { endsInFailure, OFF } from './settings.js';

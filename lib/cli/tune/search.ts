@@ -1,8 +1,8 @@
 // Decides which settings to replay, the most useful first, as the budget may end at any point.
 
 import { Allocator } from '../../index.js';
-import type { Trace } from '../../trace/trace.js';
 import { ampleCapacity, roundDown } from '../capacity.js';
+import type { Trace } from '../trace/trace.js';
 import { Budget, type Completed } from './budget.js';
 import { OFF, type Setting, Settings } from './settings.js';
 import { Trial } from './trial.js';

@@ -1,7 +1,7 @@
 // The settings worth trying on a trace, and what can be told about them without a replay.
 
-import { ALLOC, eventAt, FAILED, FREE, type Trace } from '../../trace/trace.js';
 import { GRANULE } from '../capacity.js';
+import { ALLOC, eventAt, FAILED, FREE, type Trace } from '../trace/trace.js';
 
 export const OFF = Number.POSITIVE_INFINITY;
 

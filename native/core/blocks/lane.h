@@ -19,6 +19,7 @@ struct Lane {
   // there, so no other kind of lane gets those blocks.
   bool forGraphs = false;
   std::size_t liveBlocks = 0;
+  std::size_t place = 0;           // in the list of named lanes
   std::size_t misses = 0;          // in progress, each with a reference to this lane
   std::shared_ptr<Stream> stream;  // null where no work is queued
   std::uint64_t lastFree = 0;      // the ticket of the latest free, as a foreign stream cannot be asked later

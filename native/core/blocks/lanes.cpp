@@ -34,6 +34,7 @@ Lane& Lanes::findOrAdd(const std::shared_ptr<Stream>& stream, bool forGraphs) {
   added->id = vacantIds_.back();
   added->stream = stream;
   vacantIds_.pop_back();
+  added->place = named_.size();
   named_.push_back(added.get());
   return *(byId_[added->id] = std::move(added));
 }
@@ -45,9 +46,9 @@ void Lanes::endGraphLanes() noexcept {
 
 std::unique_ptr<Lane> Lanes::remove(LaneId id) noexcept {
   if (find(byId_[id]->stream.get()) == byId_[id].get()) byStream_.erase(byId_[id]->stream.get());
-  const auto place = std::ranges::find(named_, byId_[id].get());
-  namedCursor_ = place - named_.begin();  // the last lane takes that place, and must not be skipped
-  *place = named_.back();
+  const std::size_t place = byId_[id]->place;
+  namedCursor_ = place;  // the last lane takes that place, and must not be skipped
+  (named_[place] = named_.back())->place = place;
   named_.pop_back();
   vacantIds_.push_back(id);
   return std::move(byId_[id]);

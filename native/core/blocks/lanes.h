@@ -41,6 +41,11 @@ class Lanes {
 
   // The lanes of streams other than the default one.
   std::size_t namedCount() const { return named_.size(); }
+  // Whether no other stream uses the pool.
+  bool isOnlyUser(const Lane& lane) const {
+    return named_.empty() || (named_.size() == 1 && named_.front() == &lane && default_->liveBlocks == 0 &&
+                              default_->misses == 0 && !default_->hasFree());
+  }
   Lane& nextNamed() noexcept { return *named_[namedCursor_++ % named_.size()]; }
 
   // Call when a lane's index of this class stops being empty.

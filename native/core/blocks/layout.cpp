@@ -15,6 +15,13 @@ Block* Layout::claim(Block* free, Address begin, Address end) noexcept {
   return claimed;
 }
 
+Block* Layout::claimSpan(Block* first, Address begin, Address end) noexcept {
+  first = claim(first, begin, std::min(end, first->end()));
+  for (Block* block = first; block->end() < end;)
+    block = claim(block->after, block->end(), std::min(end, block->after->end()));
+  return first;
+}
+
 Block* Layout::splitOff(Block* block, Bytes size) noexcept {
   if (size == block->size) return nullptr;
   Block* rest = nodes.pop();

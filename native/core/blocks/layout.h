@@ -63,6 +63,8 @@ class Layout {
 
   // Cuts [begin, end) out of a free block and claims it. Needs two spare nodes.
   Block* claim(Block* free, Address begin, Address end) noexcept;
+  // The same for a run of free blocks, of any lanes, that begins in `first`. Returns the first claimed block.
+  Block* claimSpan(Block* first, Address begin, Address end) noexcept;
   // Shortens a claimed block to `size` and returns the rest, or null if there is none. Needs one spare node.
   Block* splitOff(Block* block, Bytes size) noexcept;
   // Joins a claimed block with the claimed block after it.

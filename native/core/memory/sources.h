@@ -29,6 +29,8 @@ class CustomSegment {
   // Its block has been freed, though queued work may still use it.
   virtual void blockFreed() noexcept {}
   virtual void free(Memory& memory, Address address, Bytes size) = 0;
+  // After free() has thrown: whether it is likely to succeed within a fraction of a second.
+  virtual bool closingSoon() { return false; }
 };
 
 class SegmentSource {

@@ -30,11 +30,26 @@ inline SizeClass classify(Bytes bytes, const Thresholds& thresholds) {
   return bytes <= thresholds.largestMedium ? SizeClass::Medium : SizeClass::Large;
 }
 
+inline bool growsInRange(SizeClass sizeClass, bool virtualMemory) {
+  return sizeClass == SizeClass::Resizable || (virtualMemory && sizeClass <= SizeClass::Large);
+}
+
+// A small buffer would keep a large segment from going back, so it gets part of one only where it would otherwise fail.
+inline bool mayUseLargeSegment(SizeClass request, bool virtualMemory) {
+  return request == SizeClass::Small && !virtualMemory;
+}
+
+// Handles that are small enough for a medium request are small enough for a large one.
+inline bool canServe(SizeClass block, SizeClass request, bool virtualMemory) {
+  if (block == SizeClass::Large && mayUseLargeSegment(request, virtualMemory)) return true;
+  return request <= SizeClass::Large &&
+         (block == request || (block == SizeClass::Medium && request == SizeClass::Large));
+}
+
 // The smallest block that fits. A whole block is not split, so it serves only a request that wastes at most an eighth.
 CUDA_ALLOCATOR_INLINE inline Block* findFit(const Lane& lane, SizeClass sizeClass, Bytes size, unsigned probes) {
   if (sizeClass >= SizeClass::Recycled) return nullptr;
   Block* fit = lane.index(sizeClass).find(size, probes);
-  // Handles that are small enough for a medium request are small enough for a large one.
   if (!fit && sizeClass == SizeClass::Large) return lane.index(SizeClass::Medium).find(size, probes);
   return fit && sizeClass == SizeClass::Whole && fit->size - size > fit->size / 8 ? nullptr : fit;
 }

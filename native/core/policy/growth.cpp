@@ -8,7 +8,7 @@ namespace cuda_allocator::policy {
 namespace {
 
 bool joinsSpan(const Block* block, const Lane& lane) {
-  return block && (block->isFreeIn(lane.id) || block->isFreeIn(kHoleLane));
+  return block && (block->isFreeIn(lane.id) || block->isFreeIn(kCleanLane) || block->isFreeIn(kHoleLane));
 }
 
 // Grows a span away from one edge of `anchor` until it is `size` long.
@@ -59,6 +59,12 @@ Bytes rangeSize(Bytes size, Bytes reserved, Bytes limit, Bytes page) {
   return roundUp(std::max(size, std::min(2 * limit, kStep * inUse)), page);
 }
 
+Span findJoinedFit(const Layout& layout, const Lane& lane, SizeClass sizeClass, Bytes size) {
+  if (sizeClass > SizeClass::Large || layout.lanes[kCleanLane].index(sizeClass).empty()) return {};
+  const Span span = findSpan(layout, lane, sizeClass, size, kSmallestPage);
+  return span.unmapped == 0 ? span : Span{};
+}
+
 Span findSpan(const Layout& layout, const Lane& lane, SizeClass sizeClass, Bytes size, Bytes page) {
   Span best;
   const auto consider = [&](Block* anchor, bool upwards) {
@@ -68,11 +74,13 @@ Span findSpan(const Layout& layout, const Lane& lane, SizeClass sizeClass, Bytes
   if (Block* hole = layout.lanes[kHoleLane].index(sizeClass).find(roundUp(size, page))) {
     consider(joinsSpan(hole->before, lane) ? hole->before : hole, true);
   }
-  const FreeIndex& index = lane.index(sizeClass);
-  Block* block = index.largest();
-  for (unsigned seen = 0; block && seen < kCandidates; seen++, block = index.nextSmaller(block)) {
-    consider(block, true);
-    consider(block, false);
+  for (const Lane* each : {&lane, &layout.lanes[kCleanLane]}) {
+    const FreeIndex& index = each->index(sizeClass);
+    Block* block = index.largest();
+    for (unsigned seen = 0; block && seen < kCandidates; seen++, block = index.nextSmaller(block)) {
+      consider(block, true);
+      consider(block, false);
+    }
   }
   return best;
 }
@@ -89,7 +97,7 @@ Bytes resizableRangeSize(Bytes maxSize, Bytes page) {
 // A resizable block is always the first of its range, so a range that begins with a free block or a hole has none.
 Span findVacantRange(const Layout& layout, const Ranges& ranges, const Lane& lane, Bytes size, Bytes maxSize,
                      Bytes page) {
-  for (const Lane* each : {&lane, &layout.lanes[kHoleLane]}) {
+  for (const Lane* each : {&lane, &layout.lanes[kCleanLane], &layout.lanes[kHoleLane]}) {
     const FreeIndex& index = each->index(SizeClass::Resizable);
     Block* block = index.largest();
     for (unsigned seen = 0; block && seen < kCandidates; block = index.nextSmaller(block)) {

@@ -23,6 +23,8 @@ struct Span {
   Bytes unmapped = 0;
 };
 
+// A run of the lane's blocks and clean ones that holds a request as it is, or nothing.
+Span findJoinedFit(const Layout& layout, const Lane& lane, SizeClass sizeClass, Bytes size);
 // The span that needs the fewest new bytes. `first` is null if the ranges are full.
 Span findSpan(const Layout& layout, const Lane& lane, SizeClass sizeClass, Bytes size, Bytes page);
 

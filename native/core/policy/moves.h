@@ -33,6 +33,9 @@ enum class Search : std::uint8_t {
   AnySize,   // also take a handle of an ill-suited size, as cutting its memory anew would wait for the stream
 };
 
+// For a miss that is short of memory.
+inline Search searchInShortage(bool streamIsBusy) { return streamIsBusy ? Search::AnySize : Search::Thorough; }
+
 IdleHandle findHandleToMove(const Backings& backings, const Lane& lane, const Gap& gap, const Situation& situation,
                             Search search);
 

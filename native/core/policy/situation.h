@@ -1,6 +1,8 @@
 // What the policy may know about a pool, and what it remembers.
 #pragma once
 
+#include <algorithm>
+
 #include "backend/backend.h"
 
 namespace cuda_allocator::policy {
@@ -16,8 +18,10 @@ struct History {
   std::uint64_t voluntaryMoves = 0;
   Bytes voluntaryReleases = 0;
   bool sharesDevice = false;  // the pool has taken memory from another
+  bool runsOverlap = false;   // a miss has come upon the cache of a model that was running
   Bytes restartBelow = 0;     // once less than this is allocated, the cache is emptied: see moves.cpp
 
+  void noteDemand(Bytes bytes) { demand = std::max(demand, bytes); }
   void noteSharing() {
     sharesDevice = true;
     restartBelow = 0;

@@ -123,6 +123,12 @@ void PendingList::requeue(Pending& entry) noexcept {
   ready(entry.fate).splice(ready(entry.fate).end(), inProgress_, entry.self);
 }
 
+Bytes PendingList::bytesInProgress() const {
+  Bytes bytes = 0;
+  for (const Pending& entry : inProgress_) bytes += entry.isRange ? 0 : entry.blocks->size;
+  return bytes;
+}
+
 void PendingList::end(Pending& entry, Entries& finished) noexcept {
   for (std::size_t i = 0; i < entry.unreached; i++) index_.erase(keyOf(entry, entry.fences[i]));
   finished.splice(finished.end(), listOf(entry), entry.self);

@@ -40,6 +40,8 @@ struct Pending {
   std::list<Pending>::iterator self;
 };
 
+using Fate = Pending::Fate;
+
 class PendingList {
   struct Key {
     std::uintptr_t stream;
@@ -51,7 +53,7 @@ class PendingList {
   using Index = std::map<Key, Pending*>;
 
  public:
-  using Fate = Pending::Fate;
+  static constexpr std::size_t kEveryStream = ~std::size_t{0};
   // Finished entries may hold the last reference to a stream, so the caller lets them die outside the lock.
   using Entries = std::list<Pending>;
 
@@ -89,6 +91,8 @@ class PendingList {
   void requeue(Pending& entry) noexcept;
   std::uint64_t startedSoFar() const { return started_; }
   bool anyInProgress(std::uint64_t upTo) const { return !inProgress_.empty() && inProgress_.front().started <= upTo; }
+
+  Bytes bytesInProgress() const;
 
   void end(Pending& entry, Entries& finished) noexcept;
 

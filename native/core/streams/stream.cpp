@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/streams/driver_objects.h"
+#include "core/support/weak_list.h"
 
 namespace cuda_allocator {
 namespace {
@@ -10,36 +11,13 @@ namespace {
 constexpr Ticket kEndOfTime = ~Ticket{0};
 // Past this, the newest event also answers for the one before it, so a stalled stream holds a bounded number.
 constexpr std::size_t kMostMarks = 256;
-constexpr std::chrono::milliseconds kDormantAfter(100);
 // A stream that is never used again after its capture must not hold back other streams' memory for ever.
 constexpr std::chrono::seconds kLongestCapture(2);
 
-// Every stream but the default ones.
-class KnownStreams {
- public:
-  static KnownStreams& instance() {
-    static KnownStreams& known = *new KnownStreams();  // never destroyed: background threads outlive main
-    return known;
-  }
-  std::shared_ptr<Stream> add(std::shared_ptr<Stream> stream) {
-    const std::lock_guard lock(mutex_);
-    if (streams_.size() >= pruneAt_) {
-      std::erase_if(streams_, [](const auto& known) { return known.expired(); });
-      pruneAt_ = 2 * (streams_.size() + 1);
-    }
-    streams_.push_back(stream);
-    return stream;
-  }
-  std::vector<std::weak_ptr<Stream>> all() {
-    const std::lock_guard lock(mutex_);
-    return streams_;
-  }
-
- private:
-  std::mutex mutex_;
-  std::vector<std::weak_ptr<Stream>> streams_;
-  std::size_t pruneAt_ = 0;
-};
+WeakList<Stream>& ownStreams() {
+  static WeakList<Stream>& streams = *new WeakList<Stream>();  // never destroyed: background threads outlive main
+  return streams;
+}
 
 }  // namespace
 
@@ -49,30 +27,8 @@ void keepLatest(std::vector<Fence>& fences, const Fence& fence) {
   known->ticket = std::max(known->ticket, fence.ticket);
 }
 
-std::vector<Fence> fencesOnOwnStreams(const Device& device) {
-  std::vector<Fence> fences;
-  for (const std::weak_ptr<Stream>& known : KnownStreams::instance().all()) {
-    const std::shared_ptr<Stream> stream = known.lock();
-    if (stream && &stream->device() == &device && !stream->foreign()) fences.push_back({stream, stream->ticket()});
-  }
-  return fences;
-}
-
-bool waitForDevices(const Devices& devices, Stream::Clock::duration seenWithin) {
-  bool all = true;
-  for (const std::shared_ptr<Device>& device : devices) {
-    if (Stream::anyCapturing(*device, seenWithin)) {
-      all = false;
-    } else {
-      device->synchronizeAll();
-    }
-  }
-  return all;
-}
-
-BackendError captureError() {
-  return {BackendError::Kind::Other, 900, "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED",
-          "the stream cannot be waited on while a graph is being captured"};
+void waitFor(const std::vector<Fence>& fences) {
+  for (const Fence& fence : fences) fence.stream->waitUntil(fence.ticket);
 }
 
 Stream::Stream(std::shared_ptr<Device> device, Origin origin, std::shared_ptr<const StreamHandle> handle)
@@ -83,28 +39,23 @@ std::shared_ptr<Stream> Stream::defaultOf(const std::shared_ptr<Device>& device)
 }
 
 std::shared_ptr<Stream> Stream::create(const std::shared_ptr<Device>& device) {
-  return KnownStreams::instance().add(std::make_shared<Stream>(device, Origin::Own, createOwnedStream(device)));
+  auto stream = std::make_shared<Stream>(device, Origin::Own, createOwnedStream(device));
+  ownStreams().add(stream);
+  return stream;
 }
 
 std::shared_ptr<Stream> Stream::borrow(const std::shared_ptr<Device>& device, StreamHandle handle) {
-  return KnownStreams::instance().add(
-      std::make_shared<Stream>(device, Origin::Foreign, std::make_shared<StreamHandle>(handle)));
+  return std::make_shared<Stream>(device, Origin::Foreign, std::make_shared<StreamHandle>(handle));
 }
 
 std::shared_ptr<Stream> Stream::createTransient(const std::shared_ptr<Device>& device) {
-  return KnownStreams::instance().add(std::make_shared<Stream>(device, Origin::Transient, nullptr));
+  return std::make_shared<Stream>(device, Origin::Transient, nullptr);
 }
 
-bool Stream::anyCapturing(Device& device, Clock::duration seenWithin) {
-  if (!device.hasContext()) return false;
-  if (device.capturing(kDefaultStream)) return true;
-  return std::ranges::any_of(KnownStreams::instance().all(), [&](const std::weak_ptr<Stream>& known) {
-    const std::shared_ptr<Stream> stream = known.lock();
-    if (!stream || &stream->device() != &device) return false;
-    const std::lock_guard lock(stream->mutex_);
-    return stream->foreign() ? stream->mayBeCapturing(seenWithin)
-                             : stream->handle_ && device.capturing(*stream->handle_);
-  });
+std::vector<std::shared_ptr<Stream>> Stream::ownOn(const Device& device) {
+  std::vector<std::shared_ptr<Stream>> streams = ownStreams().all();
+  std::erase_if(streams, [&](const std::shared_ptr<Stream>& stream) { return &stream->device() != &device; });
+  return streams;
 }
 
 std::optional<StreamHandle> Stream::handle() {
@@ -126,8 +77,9 @@ void Stream::noteFailure(const BackendError& error) {
 }
 
 bool Stream::askIfCapturing() {
-  seenCapturing_ = device_->capturing(*handle_) ? std::optional(Clock::now()) : std::nullopt;
-  return seenCapturing_.has_value();
+  const bool capturing = device_->capturing(*handle_);
+  if (foreign()) Captures::instance().noteLook(*this, capturing);
+  return capturing;
 }
 
 bool Stream::record() {
@@ -193,18 +145,20 @@ void Stream::catchUp() noexcept {
 bool Stream::lookForCapture() {
   const std::lock_guard lock(mutex_);
   bool found = false;
-  ignoringFatal([&] { found = handle_ && !closed() && askIfCapturing(); });
+  ignoringFatal([&] { found = handle_ && askIfCapturing(); });
   return found;
 }
 
-bool Stream::lastSeenCapturing() {
+void Stream::noteIdle() {
   const std::lock_guard lock(mutex_);
-  return captureAnnounced_ || seenCapturing_;
+  if (marked_ == kEndOfTime) return;
+  marks_.clear();
+  completed_ = marked_ = ++issued_;
 }
 
-void Stream::forgetCapture() {
+bool Stream::isMarked(Ticket ticket) {
   const std::lock_guard lock(mutex_);
-  seenCapturing_.reset();
+  return ticket <= marked_;
 }
 
 Ticket Stream::markOrThrow() {
@@ -235,7 +189,7 @@ bool Stream::reached(Ticket ticket) {
 }
 
 bool Stream::canWaitFor(Ticket ticket) {
-  return eventBehind(ticket) || knownReached(ticket) || (transient() && !anyCapturing(*device_));
+  return eventBehind(ticket) || knownReached(ticket) || (transient() && !Captures::instance().anyOn(*device_));
 }
 
 bool Stream::waitUntil(Ticket ticket) {
@@ -267,30 +221,15 @@ void Stream::orderBehindMarks() {
   if (!marks_.empty() && !device_->capturing(*handle_)) device_->streamWaitEvent(*handle_, *marks_.back().event);
 }
 
-// An open stream is looked at again when it is next used. A closed or dormant one may never be, so an old sighting must
-// not count.
-bool Stream::mayBeCapturing(Clock::duration seenWithin) {
-  if (captureAnnounced_) return true;
-  const bool seen = seenCapturing_ && Clock::now() - *seenCapturing_ < seenWithin;
-  if (transient()) return seen && Clock::now() - lastVisit_ < kDormantAfter;
-  if (!closed()) return seen;
-  try {
-    if (captureAtClose_ && !captureAtClose_->stillCapturing()) captureAtClose_.reset();
-  } catch (const BackendError& error) {
-    noteFailure(error);
-  }
-  return captureAtClose_ != nullptr;
-}
-
 void Stream::waitForDevice(Ticket ticket, bool evenIfLastSeenCapturing) {
   Ticket covered = 0;
   {
     const std::lock_guard lock(mutex_);
-    if (!foreign() || ticket <= marked_ || (!evenIfLastSeenCapturing && mayBeCapturing(Clock::duration::max()))) return;
+    if (!foreign() || ticket <= marked_ || (!evenIfLastSeenCapturing && Captures::instance().knownOn(*this))) return;
     covered = closed() ? kEndOfTime : ++issued_;
   }
   try {
-    const Clock::duration others = transient() ? Clock::duration::max() : kLongestCapture;
+    const Clock::duration others = transient() ? Captures::kAnyAge : kLongestCapture;
     if (!waitForDevices({device_}, evenIfLastSeenCapturing ? Clock::duration::zero() : others)) return;
   } catch (const BackendError& error) {
     if (!error.fatal()) throw;
@@ -329,10 +268,11 @@ void Stream::finishClosing() noexcept {
   const bool needed = users_ > 0 || wanted_ > marked_;
   try {
     const bool marks = !foreign() || (closing_ == Closing::MayTouch && needed);
-    if (marks && !record() && foreign() && handle_) captureAtClose_ = std::make_unique<CaptureWatch>(device_, *handle_);
+    if (marks && !record() && foreign() && handle_) Captures::instance().watchUntilEnd(device_, *handle_);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): ours is kept, and marked when next asked
   }
   if (foreign() || marked_ == kEndOfTime) handle_.reset();
+  Captures::instance().noteLook(*this, false);  // it will never be looked at again
   hasClosed_.notify_all();
 }
 

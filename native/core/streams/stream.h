@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include "core/streams/capture_watch.h"
+#include "core/streams/captures.h"
 
 namespace cuda_allocator {
 
@@ -18,6 +18,9 @@ using Ticket = std::uint64_t;
 
 class Stream {
  public:
+  using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::milliseconds kDormantAfter{100};
+
   enum class Origin : std::uint8_t {
     Default,
     Own,
@@ -63,11 +66,9 @@ class Stream {
   static std::shared_ptr<Stream> borrow(const std::shared_ptr<Device>& device, StreamHandle handle);
   static std::shared_ptr<Stream> createTransient(const std::shared_ptr<Device>& device);
   Stream(std::shared_ptr<Device> device, Origin origin, std::shared_ptr<const StreamHandle> handle);
-
-  // Whether a graph is being captured on the device, as far as can be known: a foreign stream cannot be asked, so it
-  // counts if it was capturing when last used, and that was less than `seenWithin` ago.
-  using Clock = std::chrono::steady_clock;
-  static bool anyCapturing(Device& device, Clock::duration seenWithin = Clock::duration::max());
+  ~Stream() { Captures::instance().noteLook(*this, false); }
+  // Every stream of the device that this package created.
+  static std::vector<std::shared_ptr<Stream>> ownOn(const Device& device);
 
   Device& device() const { return *device_; }
   bool isDefault() const { return origin_ == Origin::Default; }
@@ -87,15 +88,14 @@ class Stream {
   void expose() { exposed_.store(!isDefault(), std::memory_order_relaxed); }
   // Asks the driver, if other code has the handle. A foreign stream must be known to be alive.
   bool capturing() { return exposed_.load(std::memory_order_relaxed) && lookForCapture(); }
-  bool lastSeenCapturing();
-  // Its owner says that the capture in which it was last seen is over.
-  void forgetCapture();
-  // Its owner says that a capture is about to begin, or has ended.
-  void announceCapture(bool running) { captureAnnounced_ = running; }
+  // Its owner says that all the work queued so far is done.
+  void noteIdle();
   // As mark(), but says why it could not.
   Ticket markOrThrow();
 
   bool knownReached(Ticket ticket) const { return ticket <= completed_; }
+  // Whether an event stands behind the ticket, so that it will be reached with no further help.
+  bool isMarked(Ticket ticket);
   // After a fatal error no work runs, so every ticket is reached.
   bool reached(Ticket ticket);
   std::optional<BackendError> failure();
@@ -138,7 +138,6 @@ class Stream {
   void poll();
   Event eventBehind(Ticket ticket);
   void noteFailure(const BackendError& error);
-  bool mayBeCapturing(Clock::duration seenWithin);
   bool askIfCapturing();
   void finishClosing() noexcept;
 
@@ -156,9 +155,6 @@ class Stream {
   std::shared_ptr<const StreamHandle> handle_;
   std::deque<Mark> marks_;
   Ticket marked_ = 0;
-  std::optional<Clock::time_point> seenCapturing_;  // at the latest look
-  std::atomic<bool> captureAnnounced_ = false;
-  std::unique_ptr<CaptureWatch> captureAtClose_;
   std::optional<BackendError> failure_;
   unsigned opens_ = 0;
   unsigned visits_ = 0;
@@ -175,13 +171,7 @@ struct Fence {
 // Adds a fence, or moves the one on its stream forward.
 void keepLatest(std::vector<Fence>& fences, const Fence& fence);
 
-// The work now on every stream of the device that this package created.
-std::vector<Fence> fencesOnOwnStreams(const Device& device);
-
-// Waits for all the work on each device, but not where Stream::anyCapturing(): the wait would ruin that capture.
-// Returns whether it waited for them all.
-bool waitForDevices(const Devices& devices, Stream::Clock::duration seenWithin = Stream::Clock::duration::max());
-
-BackendError captureError();
+// Blocks for each of them that can be waited for.
+void waitFor(const std::vector<Fence>& fences);
 
 }  // namespace cuda_allocator

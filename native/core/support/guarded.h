@@ -45,6 +45,13 @@ class Guarded {
     changed_.wait(held, [&] { return done(value_); });
     waiters_--;
   }
+  template <class Done>
+  void waitUntil(Done done, std::chrono::steady_clock::time_point deadline) {
+    std::unique_lock held(lock_);
+    waiters_++;
+    changed_.wait_until(held, deadline, [&] { return done(value_); });
+    waiters_--;
+  }
 
  private:
   SpinLock lock_;

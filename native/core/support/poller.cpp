@@ -6,6 +6,9 @@
 namespace cuda_allocator {
 namespace {
 
+// A task that has run for this long counts as blocked, and the next one starts beside it.
+constexpr std::chrono::milliseconds kBlockedAfter(2);
+
 // On a grid of about the delay itself, so that tasks with like delays share one wake-up.
 Poller::Clock::time_point dueAfter(Poller::Delay delay) {
   const Poller::Clock::time_point now = Poller::Clock::now();
@@ -14,25 +17,50 @@ Poller::Clock::time_point dueAfter(Poller::Delay delay) {
   return now + step - (now.time_since_epoch() % step);
 }
 
+Poller::Task once(std::function<void()> action) {
+  return [action = std::move(action)]() -> std::optional<Poller::Delay> {
+    action();
+    return std::nullopt;
+  };
+}
+
 }  // namespace
 
 // No poller is ever destroyed or joined: exit must not wait for the GPU.
-Poller& Poller::forReleases() {
-  static Poller& poller = *new Poller();
+Poller& Poller::background() {
+  static Poller& poller = *new Poller(true);
   return poller;
 }
 
 Poller& Poller::forPromises() {
-  static Poller& poller = *new Poller();
+  static Poller& poller = *new Poller(false);
   return poller;
 }
 
 void Poller::add(Task task, Delay delay) {
   const std::lock_guard lock(mutex_);
-  if (!started_) std::thread([this] { run(); }).detach();
-  started_ = true;
-  const auto added = tasks_.emplace(dueAfter(delay), std::move(task));
+  addAt(dueAfter(delay), std::move(task));
+}
+
+void Poller::runOnce(std::function<void()> action) { add(once(std::move(action))); }
+
+// The first step comes after the task that is running, which by then has its next turn.
+void Poller::afterEveryTask(std::function<void()> action) {
+  runOnce([this, action = std::move(action)] {
+    const std::lock_guard lock(mutex_);
+    addAt(tasks_.empty() ? Clock::now() : tasks_.rbegin()->first, once(action));
+  });
+}
+
+void Poller::addAt(Clock::time_point due, Task task) {
+  if (idleThreads_ == 0 && (tasksMayBlock_ || !latestStart_)) startThread();
+  const auto added = tasks_.emplace(due, std::move(task));
   if (added == tasks_.begin()) changed_.notify_one();
+}
+
+void Poller::startThread() {
+  std::thread([this] { run(); }).detach();
+  idleThreads_++;
 }
 
 void Poller::run() {
@@ -42,11 +70,19 @@ void Poller::run() {
       changed_.wait(lock);
       continue;
     }
-    if (const Clock::time_point due = tasks_.begin()->first; due > Clock::now()) {
+    const Clock::time_point now = Clock::now();
+    const Clock::time_point due = std::max(tasks_.begin()->first, latestStart_ ? *latestStart_ + kBlockedAfter : now);
+    if (due > now) {
       changed_.wait_until(lock, due);
       continue;
     }
     auto entry = tasks_.extract(tasks_.begin());
+    latestStart_ = now;
+    try {
+      if (--idleThreads_ == 0 && tasksMayBlock_) startThread();
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the other tasks then wait for this one
+    }
+    if (!tasks_.empty()) changed_.notify_one();  // another thread watches them meanwhile
     lock.unlock();
     std::optional<Delay> again;
     try {
@@ -56,9 +92,13 @@ void Poller::run() {
     }
     if (!again) entry = {};  // what the task holds is destroyed outside the lock
     lock.lock();
-    if (!again) continue;
-    entry.key() = dueAfter(*again);
-    tasks_.insert(std::move(entry));
+    if (latestStart_ == now) latestStart_.reset();
+    if (again) {
+      entry.key() = dueAfter(*again);
+      tasks_.insert(std::move(entry));
+    }
+    if (idleThreads_ >= 2) return changed_.notify_one();
+    idleThreads_++;
   }
 }
 

@@ -12,7 +12,7 @@ const { formatSize } = internal('common/size.js');
 const { ALLOC, FREE, eventAt } = internal('trace/trace.js');
 
 /**
- * @typedef {import('../../../dist/trace/trace.js').TraceEvent} TraceEvent
+ * @typedef {import('../../../dist/cli/trace/trace.js').TraceEvent} TraceEvent
  * @typedef {{ alloc: (bytes: number) => any, free: (memory: any) => void, close: () => void }} Contender
  */
 

@@ -1,7 +1,7 @@
 // Figures and names as the page words them.
 
 import { formatSize } from '../../../common/size.js';
-import { formatCount } from '../../../trace/limits.js';
+import { formatCount } from '../../trace/limits.js';
 import type { Outcome } from '../model.js';
 
 export { formatCount, formatSize };

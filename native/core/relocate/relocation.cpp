@@ -1,0 +1,148 @@
+#include "core/relocate/relocation.h"
+
+#include <thread>
+
+#include "core/policy/shortage.h"
+#include "core/release/eviction.h"
+#include "core/support/errors.h"
+
+namespace cuda_allocator {
+namespace {
+
+std::shared_ptr<Device> begin(PoolState& state) {
+  if (!state.memory) throw PoolClosed();
+  std::shared_ptr<Device> device = state.layout.lanes[kDefaultLane].stream->device().shared_from_this();
+  state.misses++;
+  return device;
+}
+
+}  // namespace
+
+Relocation::Relocation(Guarded<PoolState>& state, Releaser& releaser, PoolOwner& owner)
+    : state(state), releaser(releaser), device(begin(*state.lock())), owner_(owner) {
+  memory_ = state.lock()->memory.get();
+}
+
+std::unique_ptr<Displacement> Relocation::save(std::vector<Extent> live) {
+  auto saved = std::make_unique<Displacement>();
+  saved->bytes.reset(new std::uint8_t[totalSize(live)]);  // not zeroed, as all of it is about to be written
+  saved->extents = std::move(live);
+  std::uint8_t* next = saved->bytes.get();
+  for (const Extent& extent : saved->extents)
+    device->read(std::exchange(next, next + extent.size), extent.address, extent.size);
+  return saved;
+}
+
+void Relocation::forEachBacking(const std::function<void(const Backing&)>& visit, Extent within) {
+  const auto letGo = [](Guarded<PoolState>* guarded) noexcept {
+    const auto locked = guarded->lock();
+    locked->handleInUse = nullptr;
+    trim(*locked);
+  };
+  const std::unique_ptr<Guarded<PoolState>, decltype(letGo)> howeverItEnds(&state, letGo);
+  for (Address from = within.address;;) {
+    Backing backing;
+    {
+      const auto locked = state.lock();
+      const auto next = locked->backings.all().lower_bound(from);
+      if (next == locked->backings.all().end() || next->first >= within.end()) return;
+      backing = next->second;
+      locked->handleInUse = backing.handle.get();
+    }
+    from = backing.end();
+    if (backing.handle) visit(backing);
+  }
+}
+
+void Relocation::release(const Backing& backing) {
+  Displacement& displaced = *backing.handle->displaced;
+  if (displaced.mapped) {
+    VirtualSource(*device).unmap(backing.address, backing.size);
+    displaced.mapped = false;
+    state.lock()->accounts.unmapped();
+  }
+  if (!displaced.granted) return;
+  VirtualSource(*device).release(backing.handle->id, backing.size);
+  owner_.released(backing.size);
+  const auto locked = state.lock();
+  displaced.granted = false;
+  locked->accounts.displaced(backing.size);
+}
+
+void Relocation::releaseDisplaced() {
+  forEachBacking([&](const Backing& backing) {
+    if (backing.handle->displaced) release(backing);
+  });
+}
+
+bool Relocation::takeFromOtherPools(Bytes wanted) {
+  const Reclaimed first = owner_.reclaimFromOtherPools(wanted);
+  if (first.bytes >= wanted || first.fences.empty()) return first.bytes > 0;
+  waitFor(first.fences);
+  return first.bytes + owner_.reclaimFromOtherPools(wanted - first.bytes).bytes > 0;
+}
+
+MemoryHandle Relocation::createMakingRoom(Bytes size) {
+  for (;;) {
+    try {
+      return VirtualSource(*device).create(size);
+    } catch (const BackendError& error) {
+      if (!error.outOfMemory()) throw;
+      if (!takeFromOtherPools(size)) throw OutOfMemory();
+    }
+  }
+}
+
+void Relocation::restore(const Backing& backing) {
+  Displacement& displaced = *backing.handle->displaced;
+  if (!displaced.granted) {
+    const MemoryHandle id = createMakingRoom(backing.size);
+    const auto locked = state.lock();
+    backing.handle->id = id;
+    displaced.granted = true;
+    locked->accounts.returned(backing.size);
+  }
+  if (!displaced.mapped) {
+    device->map(backing.address, backing.size, backing.handle->id);
+    displaced.mapped = true;
+    state.lock()->accounts.mapped();
+  }
+  memory_->grantAccess(backing.address, backing.size);
+  if (!displaced.extents.empty() && device->capturing(kDefaultStream)) throw captureError();
+  const std::uint8_t* next = displaced.bytes.get();
+  for (const Extent& extent : displaced.extents)
+    device->write(extent.address, std::exchange(next, next + extent.size), extent.size);
+}
+
+void Relocation::restoreDisplaced(Extent within) {
+  std::vector<std::shared_ptr<Handle>> restored;
+  forEachBacking(
+      [&](const Backing& backing) {
+        if (!backing.handle->displaced) return;
+        restore(backing);
+        restored.push_back(backing.handle);
+      },
+      within);
+  std::vector<std::unique_ptr<Displacement>> copies;  // freed after the lock is released
+  copies.reserve(restored.size());
+  const auto locked = state.lock();
+  for (const auto& handle : restored) copies.push_back(std::move(handle->displaced));
+  locked->setPresence(Presence::Awake);
+}
+
+void Relocation::restoreOrRefuseWork(Extent within) {
+  for (int attempt = 1;; attempt++) {
+    try {
+      releaser.run(Fate::Empty);  // the handles being replaced may hold the room
+      return restoreDisplaced(within);
+    } catch (const std::exception&) {
+      if (attempt == policy::kRestoreAttempts) {
+        state.lock()->setPresence(Presence::Interrupted);
+        throw;
+      }
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(attempt - 1));
+  }
+}
+
+}  // namespace cuda_allocator

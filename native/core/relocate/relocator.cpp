@@ -1,0 +1,163 @@
+#include "core/relocate/relocator.h"
+
+#include "core/release/eviction.h"
+#include "core/relocate/sleep.h"
+#include "core/support/errors.h"
+
+namespace cuda_allocator {
+
+Relocator::Turn::Turn(Guarded<PoolState>& state, bool (*stillWanted)(const PoolState&)) : state_(state) {
+  state_.waitUntil([&](PoolState& locked) {
+    if (stillWanted && !stillWanted(locked)) return true;
+    return taken_ = !std::exchange(locked.relocating, true);
+  });
+}
+
+Relocator::Turn::~Turn() {
+  if (!taken_) return;
+  const auto state = state_.lock();
+  state->relocating = false;
+  state.notify();
+}
+
+// However the work ends, what it left in the pending list is given back.
+template <class Work>
+void Relocator::relocate(const Turn& /*turn*/, Work work) {
+  const auto tidyUp = [](Relocator* self) noexcept {
+    try {
+      evictEmptyRanges(*self->state_.lock());
+      self->releaser_.runAll();
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the background does it
+    }
+    self->maintenance_.wakeIfNeeded();
+    self->timers_.start();
+  };
+  const std::unique_ptr<Relocator, decltype(tidyUp)> howeverItEnds(this, tidyUp);
+  Relocation relocation(state_, releaser_, owner_);
+  work(relocation);
+}
+
+// The caller may hold an Access, for which a sleep that has the turn is waiting. So a sleep ends the wait for the turn.
+void Relocator::ensureAwake() {
+  if (state_.lock()->presence == Presence::Awake) return;
+  const Turn turn(state_, [](const PoolState& state) { return state.presence == Presence::Interrupted; });
+  if (state_.lock()->presence == Presence::Asleep) throw asleepError();
+  if (!turn) return;
+  relocate(turn, [&](Relocation& relocation) {
+    try {
+      startEmptying(*state_.lock());
+      relocation.restoreOrRefuseWork();
+    } catch (const OutOfMemory&) {
+      throw interruptedError();
+    }
+  });
+}
+
+Relocator::Access::Access(Relocator& relocator) : state_(relocator.state_) {
+  for (;; relocator.ensureAwake()) {
+    const auto state = state_.lock();
+    if (state->presence != Presence::Awake) continue;
+    state->accesses++;
+    return;
+  }
+}
+
+Relocator::Access::~Access() {
+  const auto state = state_.lock();
+  if (--state->accesses == 0) state.notify();
+}
+
+Relocator::Use::Use(Relocator& relocator) : state_(relocator.state_) {
+  const Access awake(relocator);
+  const auto state = state_.lock();
+  if (state->drowsy || state->presence == Presence::Asleep) throw asleepError();
+  state->uses++;
+}
+
+Relocator::Use::~Use() {
+  const auto state = state_.lock();
+  if (--state->uses == 0) state.notify();
+}
+
+bool Relocator::refuseUses() {
+  const auto state = state_.lock();
+  state->drowsy = true;
+  return state->uses > 0;
+}
+
+void Relocator::waitForUses() {
+  state_.waitUntil([](const PoolState& state) { return state.uses == 0; });
+}
+
+bool Relocator::mayCompact() {
+  if (state_.lock()->retaining) return false;
+  const std::shared_ptr<Stream> stream = state_.lock()->layout.lanes[kDefaultLane].stream;
+  return !stream || !Captures::instance().anyOn(stream->device());
+}
+
+Bytes Relocator::compact(const Owns& owns) {
+  ensureAwake();
+  if (!mayCompact()) return 0;
+  Bytes released = maintenance_.emptyCache(Waiting::Device);
+  if (state_.lock()->ranges.all().empty()) return released;
+  try {
+    relocate(Turn(state_), [&](Relocation& relocation) {
+      if (state_.lock()->presence == Presence::Awake) released += compactHandles(relocation, owns);
+    });
+  } catch (const OutOfMemory&) {
+    throw interruptedError();
+  }
+  return released;
+}
+
+Bytes Relocator::compactableBytes(const Owns& owns) {
+  if (!mayCompact()) return 0;
+  const auto state = state_.lock();
+  return state->presence == Presence::Awake ? cuda_allocator::compactableBytes(*state, owns) : 0;
+}
+
+bool Relocator::beginSleep() {
+  const auto state = state_.lock();
+  state->drowsy = false;
+  if (state->presence == Presence::Asleep) return false;
+  checkCanSleep(*state);
+  if (state->unwatched > 0) {
+    throw WrongState(
+        "A session in a thread that never called attach() has memory in this allocator, and may be running. Give the "
+        "options to attach(ort, options) in that thread before it creates the session.");
+  }
+  state->setPresence(Presence::Asleep);
+  state.notify();
+  return true;
+}
+
+void Relocator::finishSleep() {
+  relocate(Turn(state_), [&](Relocation& relocation) {
+    try {
+      {
+        const auto state = state_.lock();
+        state->setPresence(Presence::Asleep);  // again, as another thread's compact() may have just ended
+        state.notify();
+      }
+      waitUntilUnused(relocation);
+      maintenance_.emptyCache(Waiting::Device);
+      moveToHost(relocation);
+    } catch (const std::exception&) {
+      relocation.restoreOrRefuseWork();
+      throw;
+    }
+  });
+}
+
+void Relocator::wake() {
+  if (state_.lock()->presence != Presence::Asleep) return ensureAwake();
+  relocate(Turn(state_), [&](Relocation& relocation) {
+    startEmptying(*state_.lock());  // what was freed meanwhile need not come back
+    releaser_.runAll();
+    moveToDevice(relocation);
+  });
+}
+
+void Relocator::cancelSleep() noexcept { state_.lock()->setPresence(Presence::Interrupted); }
+
+}  // namespace cuda_allocator

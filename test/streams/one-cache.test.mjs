@@ -1,0 +1,107 @@
+// Many streams share one cache: what a pool reserves follows what is live, and not the number of streams.
+import { describe, expect, test } from 'vitest';
+import { defaultPool } from '../../dist/pools/shared-pools.js';
+import { ca, fresh, GiB, KiB, MiB, sim, validate } from '../support/harness.js';
+import { seededRandom } from '../support/random.js';
+import { MODES } from '../support/streams.js';
+
+/**
+ * Keeps `count` requests in flight, each with a buffer of up to `largest` on its own stream, and returns the peak
+ * reserved over the peak live. A `busy` request has work that runs from its allocation until just before its free.
+ */
+function serve({ count = 64, largest, newStreams = false, busy = false, steps = 6000 }) {
+  const below = seededRandom(1);
+  const requests = Array.from({ length: count }, () => ({ stream: new ca.Stream() }));
+  for (let step = 0; step < steps; step++) {
+    const request = requests[below(count)];
+    if (busy && request.buffer) sim.release(request.stream.handle);
+    request.buffer?.free();
+    if (newStreams) request.stream.close();
+    if (newStreams) request.stream = new ca.Stream();
+    request.buffer = ca.alloc(1 + below(largest), { stream: request.stream });
+    if (busy) sim.hold(request.stream.handle);
+    sim.queueWriter(request.stream.handle, request.buffer.ptr, 1);
+  }
+  validate();
+  const { peakReservedBytes, peakAllocatedBytes } = ca.stats();
+  return peakReservedBytes / peakAllocatedBytes;
+}
+
+describe.each(MODES)('with %s', (_, virtualMemory) => {
+  const start = () => fresh({ capacity: 80 * GiB }, { virtualMemory });
+
+  describe.each([
+    ['fixed streams', {}],
+    ['a new stream for each request', { newStreams: true }],
+    ['fixed streams that are busy', { busy: true }],
+    ['new streams that are busy', { newStreams: true, busy: true }],
+    ['a thousand streams', { count: 1000 }],
+  ])('on %s', (_, shape) => {
+    test.each([
+      [MiB, 2],
+      [16 * MiB, virtualMemory ? 1.5 : 4],
+      [shape.count ? 64 * MiB : 256 * MiB, virtualMemory ? 1.5 : 4],
+    ])('buffers of up to %i bytes reserve about %f times their peak at most', (largest, most) => {
+      start();
+      const ratio = serve({ ...shape, largest });
+      // A busy stream keeps what its request left of its last buffer.
+      expect(ratio).toBeLessThanOrEqual(shape.busy && !shape.newStreams ? 1.2 * most : most);
+    });
+  });
+
+  test('streams that run in turn reserve what one of them needs', () => {
+    start();
+    const streams = Array.from({ length: 300 }, () => new ca.Stream());
+    const run = (stream) =>
+      ca.scope(() => [KiB, 3 * MiB, 40 * MiB, 200 * MiB].every((size) => ca.alloc(size, { stream })));
+    run(streams[0]);
+    const [{ reservedBytes }, operations] = [ca.stats(), sim.handleOperations()];
+    for (const stream of [...streams, ...streams]) run(stream);
+    expect([ca.stats().peakReservedBytes, sim.handleOperations()]).toEqual([reservedBytes, operations]);
+  });
+});
+
+test('one large request gets the caches of a thousand idle streams', () => {
+  fresh();
+  const streams = Array.from({ length: 1000 }, () => new ca.Stream());
+  for (const buffer of streams.map((stream) => ca.alloc(2 * MiB, { stream }))) buffer.free();
+  const { reservedBytes } = ca.stats();
+  ca.alloc(1500 * MiB);
+  expect(ca.stats().peakReservedBytes).toBeLessThan(1.05 * reservedBytes);
+});
+
+test('a stream that is never idle gives up what it freed long ago', () => {
+  fresh();
+  const [first, second] = [new ca.Stream(), new ca.Stream()];
+  ca.alloc(GiB, { stream: first }).free();
+  sim.queueKernel(first.handle, 20_000);
+  ca.alloc(512 * MiB, { stream: second });
+  sim.synchronize(first.handle);
+  sim.hold(first.handle);
+  const { reservedBytes } = ca.stats();
+  ca.alloc(512 * MiB, { stream: second });
+  expect(ca.stats().reservedBytes).toBe(reservedBytes);
+});
+
+test('what is left of a handle that moved under running work stays with its stream', () => {
+  fresh({ capacity: 80 * MiB });
+  const [busy, other] = [new ca.Stream(), new ca.Stream()];
+  const [first, between] = [ca.alloc(16 * MiB, { stream: busy }), ca.alloc(2 * MiB, { stream: busy })];
+  ca.alloc(1, { stream: other });
+  sim.hold(busy.handle);
+  sim.queueWriter(busy.handle, first.ptr, first.byteLength);
+  first.free();
+  sim.configure({ otherProcessBytes: 80 * MiB - sim.usage().bytes - 2 * MiB });
+  const moved = ca.alloc(17 * MiB, { stream: busy });
+  sim.configure({ otherProcessBytes: 0 });
+  const blocks = [...defaultPool(0).pool.blocks()];
+  const rest = blocks.find(({ address }) => address === moved.address + moved.byteLength);
+  expect([BigInt(rest.stream), between.byteLength]).toEqual([busy.handle, 2 * MiB]);
+});
+
+test('on segments, a small request takes part of a large one rather than fail', () => {
+  fresh({}, { virtualMemory: false, limit: 20 * MiB });
+  const large = ca.alloc(2 * MiB);
+  expect(ca.alloc(KiB).address).toBe(large.address + 2 * MiB);
+  validate();
+});
