@@ -18,7 +18,7 @@ const TABLE = [
     '',
     'test/driver/faults',
   ],
-  ['skip a merge', '= after && after->isFreeIn(lane.id);', '= false;', 'test/pools/properties'],
+  ['skip a merge', '= after && after->isFreeIn(lane.id);', '= false;', 'test/pools/random'],
   [
     'unmap a moved handle under running work',
     'piece.unmapSource.emplace(fencesOf(layout.lanes[idle.within->lane]));',

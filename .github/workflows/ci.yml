@@ -13,11 +13,11 @@ concurrency:
   cancel-in-progress: true
 
 jobs:
-  test-and-pack:
+  test:
     runs-on: ubuntu-24.04
     # Debian 12 is the system that .ci/run is known to pass on.
     container: node:20-bookworm
-    timeout-minutes: 60
+    timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
       - name: Let the container's user read the repository
@@ -26,12 +26,5 @@ jobs:
         with:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none
-      - name: Test, build the prebuilds and check the package
+      - name: Test, lint and check the package
         run: bash .ci/run
-      - name: Pack
-        run: npm pack
-      - uses: actions/upload-artifact@v4
-        with:
-          name: package
-          path: cuda-allocator-*.tgz
-          if-no-files-found: error

@@ -15,7 +15,7 @@ say 'Links stay inside the package'
 # Each argument is a Markdown file, or a folder of them.
 node "$here/links.cjs" README.md CHANGELOG.md docs
 
-for binary in prebuilds/linux-{x64,arm64}/cuda-allocator.glibc.node; do
+for binary in prebuilds/linux-*/cuda-allocator.glibc.node; do
   say "$binary"
   readelf --wide --dynamic --version-info --dyn-syms "$binary" >elf.txt
   newest=$(grep -o 'GLIBC_[0-9.]*' elf.txt | sort -V | tail -1)
@@ -25,6 +25,7 @@ for binary in prebuilds/linux-{x64,arm64}/cuda-allocator.glibc.node; do
   if grep ' __cxa_throw' elf.txt; then fail 'Its C++ runtime is not private'; fi
 done
 
+[ -d prebuilds/win32-x64 ] || exit 0 # only the release check builds it, and emulated.sh fails without it
 say prebuilds/win32-x64/cuda-allocator.node
 objdump -p prebuilds/win32-x64/cuda-allocator.node | grep 'DLL Name' >imports.txt
 if grep -viE ' (kernel32|msvcrt)\.dll' imports.txt; then fail 'It imports more than Windows itself'; fi

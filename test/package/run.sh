@@ -1,12 +1,14 @@
 #!/usr/bin/env bash
-# Builds the prebuilds, packs, and checks the tarball as a user would meet it.
+# Packs, and checks the tarball as a user would meet it. The arguments name the checks. Those that are left out by
+# default need the other platforms' binaries or other runtimes, and belong to the release check.
 source "$(dirname "$0")/common.sh"
+[ "$#" -gt 0 ] || set -- contents types tarball electron beside-onnxruntime transformers addon git-url
 
-say 'Building the prebuilds and packing'
-(cd "$root" && npm run --silent prebuilds && npm pack --loglevel warn --pack-destination "$work")
+say 'Packing'
+(cd "$root" && npm pack --loglevel warn --pack-destination "$work")
 tarball=$(echo "$work"/*.tgz)
 
-for check in contents types tarball runtimes electron beside-onnxruntime transformers addon emulated plain-pack git-url; do
+for check; do
   say "test/package/$check.sh"
   bash "$here/$check.sh" "$tarball"
 done

@@ -24,6 +24,7 @@ grep -q scripts/install.js rebuild.txt || fail 'npm did not run the install scri
 
 say 'A failed load says what was looked for and what to do'
 if LIBC=musl node by-import.mjs 2>error.txt; then fail 'A glibc binary was chosen for musl'; fi
-for text in libc=musl "$work/node_modules/cuda-allocator/prebuilds" 'linux-arm64, linux-x64, win32-x64' 'npm rebuild'; do
+prebuilds=$work/node_modules/cuda-allocator/prebuilds
+for text in libc=musl "$prebuilds" "$(ls -m "$prebuilds")" 'npm rebuild'; do
   grep -qF "$text" error.txt || fail "The error lacks '$text': $(cat error.txt)"
 done

@@ -4,6 +4,7 @@ const { once } = require('node:events');
 const { setTimeout: sleep } = require('node:timers/promises');
 const { Worker } = require('node:worker_threads');
 const { ca, sim, MiB, fresh, leftovers, validate } = require('../support/harness.js');
+const { RandomProgram } = require('../support/random-program.js');
 
 const OPERATIONS = Number(process.argv[2] ?? 1e8);
 // In a shorter run, the heaps are still growing to their working size.
@@ -17,9 +18,9 @@ let workers = 0;
 
 async function runWorker(allocations) {
   const worker = new Worker(`${__dirname}/worker.js`, { workerData: { seed: ++workers, allocations, stop, counts } });
-  worker.on('message', ({ token, offset, expected }) => {
+  worker.on('message', ({ token, window: { offset, length, byte } }) => {
     const buffer = ca.claim(token);
-    assert.deepEqual([...buffer.read(new Uint32Array(4), offset)], expected);
+    assert.deepEqual(buffer.read(new Uint8Array(length), offset), new Uint8Array(length).fill(byte));
     buffer.free();
   });
   assert.deepEqual(await once(worker, 'exit'), [0]);
@@ -48,13 +49,34 @@ function captureGraph(pool) {
   };
 }
 
+// The workers keep their device full, so a pool on the other shows whether reserved memory drifts from the live peak.
+// Returns a function that serves a few more requests on its many streams.
+function serveBesideThem(pool) {
+  const openers = Array(64).fill(() => new ca.Stream({ device: 1 }));
+  const program = new RandomProgram({ seed: 1, pool, openers, size: (below) => 1 + below(MiB), payloadEvery: 16 });
+  return async () => {
+    for (let request = 0; request < 200; request++) {
+      if (program.live.length >= openers.length) program.checkAndFree();
+      if (request % 4 === 0) program.replaceStream();
+      program.allocate();
+    }
+    await program.settle();
+    const { peakReservedBytes, peakAllocatedBytes } = pool.stats();
+    assert.ok(
+      peakReservedBytes <= 2 * peakAllocatedBytes,
+      `${peakReservedBytes} bytes were reserved for ${peakAllocatedBytes}`,
+    );
+  };
+}
+
 // Returns the resident bytes at each hundredth of the run.
-async function watch(replay) {
+async function watch(replay, serve) {
   const resident = [];
   while (resident.length < 100) {
     await sleep(50);
     validate();
     replay();
+    await serve();
     const { allocs, frees, collected } = ca.stats();
     while (resident.length < 100 && allocs + frees + collected >= ((resident.length + 1) * OPERATIONS) / 100) {
       resident.push(process.memoryUsage.rss());
@@ -72,11 +94,21 @@ async function main() {
   fresh({ capacity: 384 * MiB, randomDelayMicros: 2 });
   const retaining = new ca.Allocator({ retain: true, idleTimeout: 1 });
   const replay = captureGraph(retaining);
-  const [resident] = await Promise.all([watch(replay), runWorker(Infinity), runWorker(Infinity), comeAndGo()]);
+  const roomy = new ca.Allocator({ device: 1 });
+  const [resident] = await Promise.all([
+    watch(replay, serveBesideThem(roomy)),
+    runWorker(Infinity),
+    runWorker(Infinity),
+    comeAndGo(),
+  ]);
 
   const { allocs, frees, collected, liveBuffers, retries, ooms } = ca.stats();
   const [[opened], [copied]] = [counts.opened, counts.copied];
   console.log({ allocs, frees, collected, retries, ooms, workers, opened, copied, driverCalls: sim.totalCalls() });
+  const { peakReservedBytes, peakAllocatedBytes } = roomy.stats();
+  console.log(
+    `On many streams, ${(peakReservedBytes / peakAllocatedBytes).toFixed(2)} times the live peak was reserved`,
+  );
   assert.ok(collected > 0 && retries > 0, 'the run reached neither the collector nor a full device');
   assert.ok(opened > 0 && copied > 0, 'no shared buffer was opened, or nothing was copied between devices');
   assert.equal(retaining.stats().driverFrees, 0);

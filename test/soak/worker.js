@@ -1,73 +1,49 @@
-// One thread of the soak: random allocations on three streams.
-// One in eight, and every large one, gets a payload that is checked before it goes. The copies take most of the time.
+// One thread of the soak: the random program on three streams, with buffers that are also dropped, scoped, shared, sent
+// to the main thread and copied between devices.
 const assert = require('node:assert/strict');
 const { setImmediate: turn } = require('node:timers/promises');
 const { BroadcastChannel, parentPort, workerData } = require('node:worker_threads');
 const ca = require('cuda-allocator');
-const { seededRandom } = require('../support/random.js');
+const { RandomProgram, windowsOf } = require('../support/random-program.js');
 
 const { seed, allocations, stop, counts } = workerData;
-const random = seededRandom(seed);
 const SIZES = [...Array(40).fill(2 ** 12), ...Array(22).fill(2 ** 17), 2 ** 21, 2 ** 25];
-const streams = [undefined, undefined, undefined, undefined, new ca.Stream(), new ca.Stream()];
-const payload = new Uint32Array(4);
-const found = new Uint32Array(4);
-let made = 0;
+const ROUND = 500;
+const program = new RandomProgram({
+  seed,
+  openers: [() => ca.Stream.from(0), () => new ca.Stream(), () => new ca.Stream()],
+  size: (below) => 16 + below(SIZES[below(SIZES.length)]),
+  payloadEvery: 16,
+});
+const { below } = program;
 
-const fillPayload = (serial) => {
-  payload.set([seed, serial, ~serial, serial * 31]);
-  return payload;
-};
-
-// Undefined when the device is full, as it is meant to be now and then.
-function make(options) {
-  try {
-    const buffer = ca.alloc(16 + random(SIZES[random(SIZES.length)]), {
-      stream: streams[random(streams.length)],
-      ...options,
-    });
-    if (++made % 8 !== 0 && !options && buffer.byteLength < 2 ** 20) return { buffer };
-    const held = { buffer, serial: made, offset: random(2) * (buffer.byteLength - 16) };
-    buffer.write(fillPayload(held.serial), held.offset);
-    return held;
-  } catch (error) {
-    if (error.code !== 'ERR_OUT_OF_MEMORY') throw error;
-  }
-}
-
-function check({ buffer, serial, offset }) {
-  if (serial === undefined) return;
-  const expected = fillPayload(serial);
-  if (buffer.read(found, offset).some((word, index) => word !== expected[index])) assert.deepEqual(found, expected);
-}
-
-// Leaves work queued, which would spoil the next owner's payload if it ran late.
-function spoil({ buffer }) {
-  if (buffer.byteLength < 4096) buffer.fill(0xff);
-  if (random(4) === 0) buffer.recordStream(streams.at(-1));
-}
-
-const held = Array.from({ length: 256 });
 function replaceOne() {
-  const index = random(held.length);
-  const old = held[index];
-  held[index] = undefined;
-  if (old) {
-    check(old);
-    if (random(32) === 0) spoil(old);
-    if (random(50) > 0) old.buffer.free(); // else it is left to the collector
+  if (program.live.length >= 256) {
+    const entry = program.pick(program.live);
+    const buffer = program.checkAndTake(entry);
+    // One with a payload may have had its address read. Others are now and then left to the collector.
+    if (entry.serial !== undefined || below(50) > 0) buffer.free();
   }
-  held[index] = make();
+  program.allocate();
 }
+
+/** A new buffer that the program no longer holds, and a window of its payload. Undefined if the device is full. */
+function takeNew(options) {
+  const entry = program.allocate(options);
+  return entry && { window: windowsOf(entry).at(-1), buffer: program.checkAndTake(entry) };
+}
+
+const holds = (buffer, { offset, length, byte }) =>
+  buffer.read(new Uint8Array(length), offset).every((each) => each === byte);
 
 // Every other worker opens what one shares, unless that has freed it by then.
 const tokens = new BroadcastChannel('tokens');
-tokens.onmessage = ({ data: { token, offset, expected } }) => {
+tokens.onmessage = ({ data: { token, window } }) => {
   try {
-    const buffer = ca.openShared(token, { device: random(2) });
-    assert.deepEqual([...buffer.read(found, offset)], expected);
+    const buffer = ca.openShared(token, { device: below(2) });
+    assert.ok(holds(buffer, window));
     Atomics.add(counts.opened, 0, 1);
-    if (random(50) > 0) buffer.free();
+    if (below(50) > 0) buffer.free();
   } catch (error) {
     if (error.code !== 'ERR_BUFFER_FREED') throw error;
   }
@@ -77,49 +53,42 @@ tokens.unref();
 let shared;
 function shareAnother() {
   shared?.buffer.free();
-  shared = make({ shareable: true });
-  if (!shared) return;
-  const expected = [...fillPayload(shared.serial)];
-  tokens.postMessage({ token: shared.buffer.share(), offset: shared.offset, expected });
+  shared = takeNew({ shareable: true });
+  if (shared) tokens.postMessage({ token: shared.buffer.share(), window: shared.window });
 }
 
 // The source is overwritten and freed while the copy may still be queued.
-function copyFromOtherDevice() {
-  const [source, target] = [make({ device: 1, stream: undefined }), make({})];
-  if (source && target) {
-    target.buffer.copyFrom(source.buffer, { offset: target.offset, sourceOffset: source.offset, byteLength: 16 });
-    source.buffer.fill(0xff, source.offset, source.offset + 16);
-    Atomics.add(counts.copied, 0, 1);
-  }
-  source?.buffer.free();
-  if (target) check({ ...target, serial: (source ?? target).serial });
-  target?.buffer.free();
+const farStream = new ca.Stream({ device: 1 });
+function copyToOtherDevice() {
+  const source = takeNew({});
+  if (!source) return;
+  const { offset, length } = source.window;
+  const target = ca.alloc(length, { stream: farStream });
+  target.copyFrom(source.buffer, { sourceOffset: offset, byteLength: length });
+  source.buffer.fill(0, offset, offset + length);
+  source.buffer.free();
+  assert.ok(holds(target, { ...source.window, offset: 0 }));
+  target.free();
+  Atomics.add(counts.copied, 0, 1);
 }
 
 async function round() {
-  if (random(8) === 0) shareAnother();
-  copyFromOtherDevice();
-  for (let step = 0; step < 400; step++) replaceOne();
+  if (below(8) === 0) shareAnother();
+  copyToOtherDevice();
+  for (let step = 0; step < ROUND - 100; step++) replaceOne();
   await ca.scope(async () => {
-    const temporary = Array.from({ length: 100 }, () => make()).filter(Boolean);
+    const temporary = Array.from({ length: 100 }, () => program.allocate()).filter(Boolean);
     await turn();
-    temporary.forEach(check);
-    await temporary[0]?.buffer.readAsync(new Uint8Array(16));
+    for (const entry of temporary) program.checkAndTake(entry);
   });
-  const sent = make();
-  if (sent?.serial) {
-    const expected = [...fillPayload(sent.serial)];
-    parentPort.postMessage({ token: sent.buffer.transfer(), offset: sent.offset, expected });
-  }
-  if (random(20) === 0) {
-    const index = 4 + random(2);
-    streams[index].close();
-    streams[index] = new ca.Stream();
-  }
-  if (random(200) === 0) await ca.emptyCacheAsync();
+  const sent = takeNew({});
+  if (sent) parentPort.postMessage({ token: sent.buffer.transfer(), window: sent.window });
+  if (below(20) === 0) program.replaceStream();
+  if (below(200) === 0) await ca.emptyCacheAsync();
+  await program.settle();
 }
 
 // It ends with buffers and streams still open, for the thread's exit to clean up.
 (async () => {
-  while (made < allocations && Atomics.load(stop, 0) === 0) await round();
+  for (let made = 0; made < allocations && Atomics.load(stop, 0) === 0; made += ROUND) await round();
 })();

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "core/grow/obtainable.h"
 #include "core/grow/range_growth.h"
 #include "core/grow/resizing.h"
 #include "core/grow/segment_growth.h"
@@ -196,18 +197,17 @@ void Miss::clearObstacles() {
 // A miss that other threads' misses have interfered with may have failed although there is room.
 bool Miss::worthStartingOver() {
   if (aloneSince_ == missesBegun.load() || restarts_++ >= policy::kMostRetries) return false;
-  Bytes obtainable = owner_.releasableInOtherPools();
+  Bytes deviceRoom = owner_.releasableInOtherPools();
   try {
-    obtainable += request_.memory.traits().knowsFreeBytes ? request_.memory.freeBytes() : kLargestSize;
+    deviceRoom += request_.memory.traits().knowsFreeBytes ? request_.memory.freeBytes() : kLargestSize;
   } catch (const BackendError&) {
     return false;
   }
   {
     const auto state = state_.lock();
-    const Counters& count = state->accounts.count();
-    const Bytes underLimit = minusOrZero(count.limitBytes + state->releasable(), count.reservedBytes);
-    obtainable = minusOrZero(obtainable + state->releasable(), state->settings.headroom);
-    if (state->refusing || request_.size() > std::min(underLimit, obtainable)) return false;
+    deviceRoom = minusOrZero(deviceRoom + state->accounts.grantedBytes(), state->settings.headroom);
+    const bool toItself = request_.sizeClass == SizeClass::Resizable || request_.extras.custom;
+    if (state->refusing || mostObtainable(*state, request_.bytes, toItself, deviceRoom) < request_.bytes) return false;
   }
   std::this_thread::yield();
   aloneSince_ = missesRunning == 1 ? std::optional(missesBegun.load()) : std::nullopt;
