@@ -1,11 +1,11 @@
-# Release builds, and the fallback when no prebuilt binary matches. CMakeLists.txt reads the same source list.
+# Release builds, and the fallback when no prebuilt binary matches. CMakeLists.txt compiles the same files.
 {
   # The Windows prebuild is cross-compiled, so gyp takes it for Linux.
   "variables": { "mingw%": 0 },
   "targets": [
     {
       "target_name": "cuda_allocator",
-      "sources": ["<!@(node -p \"require('fs').readFileSync('native/sources.txt','utf8')\")"],
+      "sources": ["<!@(node -p \"fs.readdirSync('native/units').map(name => 'native/units/' + name).join(' ')\")"],
       "include_dirs": ["native", "<!(node -p \"require('node-addon-api').include_dir\")"],
       "defines": ["NAPI_VERSION=8", "NAPI_CPP_EXCEPTIONS", "NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS"],
       "cflags!": ["-fno-exceptions", "-O3"],

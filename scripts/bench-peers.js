@@ -116,6 +116,20 @@ function comparePatterns() {
   console.log(`\nns per buffer (and as a share of PyTorch's)\n${formatTable(rows, 1)}`);
 }
 
+/** @type {(peers: string[]) => void} */
+function compareManyStreams(peers) {
+  const shapes = ['1', '16', '256'].flatMap((mebibytes) => ['idle', 'busy'].map((work) => [mebibytes, work]));
+  const rows = peers.map((peer) => [
+    peer,
+    ...shapes.map((shape) => {
+      const { reserved, cardMs } = run(PEERS[peer], 'streams', ...shape);
+      return reserved === null ? 'fails' : `${reserved.toFixed(2)} (${cardMs.toFixed(0)})`;
+    }),
+  ]);
+  const heading = ['buffers of up to', ...shapes.map(([mebibytes, work]) => `${mebibytes} MiB, ${work}`)];
+  console.log(`\n64 streams: reserved over peak live (and modelled driver ms)\n${formatTable([heading, ...rows], 1)}`);
+}
+
 /** @returns {void} */
 function describeMachine() {
   console.log(
@@ -135,6 +149,7 @@ function measureOurs() {
     ],
     ...[
       ['a miss among 10,000 lanes, over one among 100', 'lanes'],
+      ['the same, where every lane is busy and has a cache', 'busyLanes'],
       ['a miss behind 7,000 pending blocks, over one behind 70', 'pending'],
       ['stats() with 200,000 free blocks, over 2,000', 'stats'],
     ].map(([title, measure]) => [title, typical(SCALING, measure).toFixed(2)]),
@@ -186,6 +201,7 @@ async function main() {
         measureEach(peers, 'held', survivors),
       ),
     );
+    compareManyStreams(peers);
     if (values['memory-only'] || values['ours-only']) return;
     compareTime(traces);
     comparePatterns();

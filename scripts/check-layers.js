@@ -22,6 +22,7 @@ const LAYERS = [
   ['lib/binding/*'],
   ['lib/common/*'],
 
+  ['native/units/*'],
   ['native/binding/*'],
   ['native/c_api/*', 'native/onnxruntime/*', 'native/raw_driver/*'],
   ['native/runtime/*'],
@@ -103,7 +104,16 @@ function findCycles(graph) {
   return cycles;
 }
 
+/** @type {(graph: Graph) => string[]} */
+function findUncompiled(graph) {
+  const isUnit = (/** @type {string} */ file) => file.startsWith('native/units/');
+  const compiled = [...graph].flatMap(([file, used]) => (isUnit(file) ? [file, ...used] : []));
+  if (compiled.length === 0) return [];
+  const missing = [...graph.keys()].filter((file) => file.endsWith('.cpp') && !compiled.includes(file));
+  return missing.map((file) => `${file} is never compiled. Include it in a file of native/units/.`);
+}
+
 const graph = readGraph(process.argv[2] ?? join(__dirname, '..'));
-const problems = [...findMisplaced(graph), ...findCycles(graph)];
+const problems = [...findMisplaced(graph), ...findCycles(graph), ...findUncompiled(graph)];
 for (const problem of problems) console.error(problem);
 process.exitCode = problems.length > 0 ? 1 : 0;

@@ -11,6 +11,7 @@ step bash scripts/install-tools.sh g++ binutils make cmake libopenblas0
 step npm run build
 step npm run prebuilds
 step npm run test:package -- contents tarball addon runtimes emulated plain-pack
+step bash scripts/sanitize/memory.sh --long
 step npm run test:python
 step npm run gpu-check:bundle
 step bash scripts/gpu-check/rehearse.sh

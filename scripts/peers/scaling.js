@@ -29,6 +29,21 @@ const MEASURES = {
       return time;
     },
   },
+  busyLanes: {
+    count: 10_000,
+    measure(pool, count) {
+      const streams = Array.from({ length: count }, () => new Stream());
+      // With this much live, the pool is within its demand, so the misses leave the caches where they are.
+      pool.alloc(1024 * MiB);
+      const buffers = streams.map((stream) => pool.alloc(256, { stream }));
+      for (const stream of streams) sim.hold(stream.handle);
+      for (const buffer of buffers) buffer.free();
+      const time = timeMisses(pool);
+      for (const stream of streams) sim.release(stream.handle);
+      for (const stream of streams) stream.close();
+      return time;
+    },
+  },
   pending: {
     count: 7000,
     measure(pool, count) {

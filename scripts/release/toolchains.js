@@ -14,23 +14,21 @@ const run = (file, ...args) => execFileSync(file, args, { encoding: 'utf8', stdi
 /** @type {(name: string, ...args: string[]) => string} */
 const script = (name, ...args) => run('bash', join(__dirname, '..', name), ...args).trim();
 
-/** @typedef {{ precompiledHeader: boolean }} GccOptions */
-
-/** @type {(compiler: string, linkFlags: string, options: GccOptions) => Record<string, string>} */
-const gcc = (compiler, linkFlags, { precompiledHeader }) => ({
-  CXX: precompiledHeader ? `bash '${join(__dirname, 'compile.sh')}' '${compiler}'` : `'${compiler}'`,
+/** @type {(compiler: string, linkFlags: string) => Record<string, string>} */
+const gcc = (compiler, linkFlags) => ({
+  CXX: `'${compiler}'`,
   LINK: `'${compiler}'`,
   LDFLAGS: `-s -static-libstdc++ -static-libgcc ${linkFlags}`,
 });
 
-/** @type {(name: string, triple: string, options: GccOptions) => Toolchain} */
-const linux = (name, triple, options) => (stage) => {
+/** @type {(name: string, triple: string) => Toolchain} */
+const linux = (name, triple) => (stage) => {
   const compiler = join(script('toolchain.sh', name), 'bin', `${triple}-g++`);
   // conda-forge's GCC adds an RPATH to its own folder, unless its link rule is replaced.
   const specs = join(stage, 'no-rpath.specs');
   writeFileSync(specs, /^\*link_command:\n(.+\n)+/m.exec(run(compiler, '-dumpspecs'))?.[0] ?? '');
   // Hidden, so that our libstdc++ and the host's never stand in for each other.
-  return gcc(compiler, `-specs='${specs}' -Wl,--exclude-libs,ALL`, options);
+  return gcc(compiler, `-specs='${specs}' -Wl,--exclude-libs,ALL`);
 };
 
 /** @type {Toolchain} */
@@ -44,14 +42,13 @@ function windows(stage, output) {
   run(compiler, '-O2', '-I', stage, '-c', join(__dirname, 'windows-imports.cpp'), '-o', imports);
   // MinGW's runtime is linked in, and its licences ask for their notices to go with it.
   copyFileSync('/usr/share/doc/mingw-w64-common/copyright', join(output, 'mingw-w64-notices.txt'));
-  return { ...gcc(compiler, `-static '${imports}'`, { precompiledHeader: true }), GYP_DEFINES: 'mingw=1' };
+  return { ...gcc(compiler, `-static '${imports}'`), GYP_DEFINES: 'mingw=1' };
 }
 
 /** The binaries that are published. Each is built on x64 Linux. @type {Record<string, Toolchain>} */
 const RELEASE = {
-  // A recent GCC's headers include less than an old one's. This build finds what a user with such a GCC would miss.
-  'linux-x64': linux('gcc-x64', 'x86_64-conda-linux-gnu', { precompiledHeader: false }),
-  'linux-arm64': linux('gcc-arm64', 'aarch64-conda-linux-gnu', { precompiledHeader: true }),
+  'linux-x64': linux('gcc-x64', 'x86_64-conda-linux-gnu'),
+  'linux-arm64': linux('gcc-arm64', 'aarch64-conda-linux-gnu'),
   'win32-x64': windows,
 };
 

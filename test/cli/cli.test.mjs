@@ -163,6 +163,12 @@ describe('bench', () => {
       ['the same, in scopes of 20', true],
       ['pinned pair', true],
     ]);
+    // Only a device's streams can be busy.
+    expect(json.manyStreams.map(({ busy }) => busy)).toEqual(
+      json.backend === 'cuda' ? [false, true, false, true] : [false, false],
+    );
+    for (const { peakReservedBytes, peakRequestedBytes } of json.manyStreams)
+      expect(peakReservedBytes / peakRequestedBytes).toSatisfy((ratio) => ratio >= 1 && ratio < 3);
     expect(json.hotLoop.results.map(({ setting }) => setting)).toEqual(results.map(({ setting }) => setting));
   });
 

@@ -6,8 +6,7 @@ copy_checkout checkout
 ln -s "$root/node_modules" checkout/node_modules
 cp -r "$root/prebuilds" checkout
 # The edit adds an export, which shows which binary was packed.
-echo native/edited.cpp >>checkout/native/sources.txt
-echo 'extern "C" [[gnu::visibility("default")]] void cuda_allocator_edited() {}' >checkout/native/edited.cpp
+echo 'extern "C" [[gnu::visibility("default")]] void cuda_allocator_edited() {}' >checkout/native/units/edited.cpp
 
 # Without micromamba, as on most machines, the system's compiler builds it.
 mkdir bin

@@ -9,3 +9,8 @@ struct CountingDevice {
 };
 
 extern "C" CountingDevice countingDevice;
+
+// The runtime never looks inside a stream.
+inline struct CUstream_st* madeUpStream(unsigned index) {
+  return reinterpret_cast<struct CUstream_st*>((std::uintptr_t{index} + 1) << 12);
+}

@@ -22,7 +22,7 @@
 namespace {
 
 constexpr const char* kUsage =
-    "usage: CONFIG (memory TRACE | held TRACE | warm TRACE | hot | churn | miss HOLES | tail)";
+    "usage: CONFIG (memory TRACE | held TRACE | warm TRACE | hot | churn | miss HOLES | tail | streams MIB idle|busy)";
 constexpr double kMiB = 0x1p20;
 constexpr double kGiB = 0x1p30;
 constexpr double kAmple = 1024 * kGiB;
@@ -220,6 +220,36 @@ void printHeld(Trace& trace) {
   });
 }
 
+// 64 requests in flight, each with one buffer of up to `largest` bytes on a stream of its own. A busy request has work
+// running from its allocation until just before its free.
+void printManyStreams(double largest, bool busy) {
+  struct Served {
+    bool completed;
+    double peakLive;
+    peer::Usage usage;
+  };
+  const Served served = inFreshProcess(kLargestCard, [&] {
+    std::mt19937 random(1);
+    std::vector<std::pair<void*, double>> requests(64);
+    Served result{true, 0, {}};
+    double live = 0;
+    for (int step = 0; step < 20000 && result.completed; step++) {
+      const unsigned stream = random() % requests.size();
+      auto& [allocation, bytes] = requests[stream];
+      if (allocation && busy) peer::setBusy(stream, false);
+      if (allocation) peer::free(allocation);
+      live -= std::exchange(bytes, std::ceil(largest * (static_cast<double>(random()) + 1) / 0x1p32));
+      result.peakLive = std::max(result.peakLive, live += bytes);
+      result.completed = (allocation = peer::allocOn(static_cast<std::uint64_t>(bytes), stream)) != nullptr;
+      if (busy) peer::setBusy(stream, true);
+    }
+    result.usage = peer::usage();
+    return result;
+  });
+  printJson({{"reserved", onlyIf(served.completed, static_cast<double>(served.usage.peakBytes) / served.peakLive)},
+             {"cardMs", onlyIf(served.completed, served.usage.modelledMicros / 1000)}});
+}
+
 // The least CPU time per pair over at least 5 replays and 0.3 s, after one to warm up.
 double warmReplay(Trace& trace) {
   double best = INFINITY;
@@ -312,6 +342,8 @@ int main(int argc, char** argv) {
     std::cout << inFreshProcess(kAmple, words[1] == "hot" ? hotPair : churn) << '\n';
   } else if (words[1] == "tail") {
     std::cout << inFreshProcess(kAmple, tailWithTwoThreads) << '\n';
+  } else if (words[1] == "streams") {
+    printManyStreams(std::stod(words.at(2)) * kMiB, words.at(3) == "busy");
   } else if (words[1] == "miss") {
     std::cout << inFreshProcess(kAmple, [&] { return missAmong(std::stoul(words.at(2))); }) << '\n';
   } else if (Trace trace(words.at(2)); words[1] == "warm") {

@@ -16,7 +16,10 @@ struct Usage {
 
 // Called once in each process.
 void open(const std::string& config, std::uint64_t capacity);
-void* alloc(std::uint64_t bytes);  // null if, and only if, out of memory
+void* alloc(std::uint64_t bytes);                     // null if, and only if, out of memory
+void* allocOn(std::uint64_t bytes, unsigned stream);  // the same on one of many streams, which is made when first named
+// Whether work is running on that stream. Only an allocator that asks its streams can tell.
+void setBusy(unsigned stream, bool busy);
 void free(void* allocation);
 void emptyCache();
 bool compact();  // false, having done nothing, if the allocator cannot compact

@@ -10,7 +10,14 @@ using namespace cuda_allocator;  // NOLINT(google-build-using-namespace)
 
 namespace {
 ManagedPool* pool = nullptr;
+
+const std::shared_ptr<Stream>& streamAt(unsigned index) {
+  static std::map<unsigned, std::shared_ptr<Stream>> streams;
+  std::shared_ptr<Stream>& stream = streams[index];
+  if (!stream) stream = Stream::create(openDevice(pool->backend, 0));
+  return stream;
 }
+}  // namespace
 
 void peer::open(const std::string& config, std::uint64_t capacity) {
   simConfigure("capacity", static_cast<double>(capacity));
@@ -34,6 +41,19 @@ void* peer::alloc(std::uint64_t bytes) {
   } catch (const OutOfMemory&) {
     return nullptr;
   }
+}
+
+void* peer::allocOn(std::uint64_t bytes, unsigned stream) {
+  try {
+    return pool->allocate(bytes, streamAt(stream));
+  } catch (const OutOfMemory&) {
+    return nullptr;
+  }
+}
+
+void peer::setBusy(unsigned stream, bool busy) {
+  const StreamHandle handle = *streamAt(stream)->handle();
+  busy ? simHold(handle, 0) : simRelease(handle, 0);
 }
 
 void peer::free(void* allocation) { pool->free(static_cast<Block*>(allocation)); }

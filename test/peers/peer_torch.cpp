@@ -21,6 +21,16 @@ void* peer::alloc(std::uint64_t bytes) {
   }
 }
 
+void* peer::allocOn(std::uint64_t bytes, unsigned stream) {
+  try {
+    return caching::raw_alloc_with_stream(bytes, madeUpStream(stream));
+  } catch (const c10::OutOfMemoryError&) {
+    return nullptr;
+  }
+}
+
+void peer::setBusy(unsigned /*stream*/, bool /*busy*/) {}
+
 void peer::free(void* allocation) { caching::raw_delete(allocation); }
 
 void peer::emptyCache() { caching::emptyCache(); }

@@ -10,6 +10,7 @@ import { type Command, type FlagValues, JSON_FLAG, UsageError } from '../command
 import { ignoreEnvironment } from '../environment.js';
 import { formatMilliseconds, formatRatio, formatTime } from '../format.js';
 import { loadTrace } from '../load.js';
+import { formatManyStreams, type ManyStreams, measureManyStreams } from '../many-streams.js';
 import { measurePlacement, type Placement, TIGHT } from '../placement.js';
 import { type AllocatorOptions, isOutOfMemory } from '../player.js';
 import { type ShowProgress, withProgress } from '../progress.js';
@@ -48,6 +49,7 @@ interface Report extends BackendInUse {
   passes: number;
   hotLoop: { bytes: number; results: { setting: string; nsPerPair: number }[] };
   patterns: { name: string; nsPerPair: number }[];
+  manyStreams: ManyStreams[];
   baselines: Baselines | null;
   workloads: {
     name: string;
@@ -107,6 +109,7 @@ function measure(traces: Map<string, Trace>, backend: BackendInUse, show: ShowPr
       results: eachSetting('hot loop', (options) => ({ nsPerPair: timeHotLoop(options) })),
     },
     patterns: timePatterns(backend),
+    manyStreams: measureManyStreams(base, driver),
     baselines,
     workloads: [...traces].map(([name, trace]) => ({
       name,
@@ -157,6 +160,7 @@ function formatReport(report: Report): string {
     `Backend: ${describeBackend(report)}`,
     `hot loop: one buffer of ${formatSize(hotLoop.bytes)}\n${formatTable([['  setting', 'per pair'], ...hotRows], 1)}`,
     `patterns of use: small buffers, with the default setting\n${formatTable([['  pattern', 'per pair'], ...patternRows], 1)}`,
+    formatManyStreams(report.manyStreams),
     ...(report.baselines ? formatBaselines(report.baselines, report) : []),
     ...workloads.map(formatWorkload),
     notes.join('\n'),

@@ -48,6 +48,11 @@ Block* Reuse::fromOwnAndClean() {
   return takeFit();
 }
 
+Block* Reuse::fromNewlyClean() {
+  releaser_.poll(nullptr);
+  return takeFit();
+}
+
 Block* Reuse::fromFinishedWork() {
   policy::StreamSearch search(request_.size());
   const Stream* first = nullptr;

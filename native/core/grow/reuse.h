@@ -20,6 +20,9 @@ class Reuse {
   // The caches of streams that have no work left. All of such a cache becomes clean, for any stream to take.
   Block* fromIdleStreams();
 
+  // Whatever another thread has made clean since the last look.
+  Block* fromNewlyClean();
+
   // These are for a shortage. They put all clean memory into this stream's lane, where it merges.
   Block* fromAnyFit();
   // The last resort of a small request.
