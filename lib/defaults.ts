@@ -155,19 +155,19 @@ export function resetPeakStats(device = 0): void {
  * console.log(`${emptyCache()} bytes are free for other libraries`);
  */
 export function emptyCache(): number {
-  collectBeforeRelease(true);
+  collectBeforeRelease();
   return emptyCacheNow();
 }
 
 /**
- * As {@link emptyCache}, without blocking the event loop.
+ * As {@link emptyCache}, without blocking the event loop for the GPU or the driver.
  *
  * @returns The bytes given back.
  * @example
  * const released = await emptyCacheAsync();
  */
 export async function emptyCacheAsync(): Promise<number> {
-  collectBeforeRelease(false);
+  collectBeforeRelease();
   return emptyCacheInBackground();
 }
 
@@ -187,7 +187,7 @@ export async function emptyCacheAsync(): Promise<number> {
  * configure({ onPressure: () => compact() });
  */
 export function compact(): number {
-  collectBeforeRelease(true);
+  collectBeforeRelease();
   return compactNow();
 }
 
@@ -316,6 +316,6 @@ export function shutdown(): number {
   revokeAll('all', 'shutdown');
   closeAllStreams();
   closeAllAllocators();
-  collectBeforeRelease(true);
+  collectBeforeRelease();
   return shutDownSharedPools();
 }

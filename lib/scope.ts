@@ -35,13 +35,13 @@ function end(ending: Scope, result: unknown): Pool[] {
 }
 
 function emptyNow(pools: Pool[]): void {
-  collectBeforeRelease(true);
+  collectBeforeRelease();
   // A subscriber to one pool's release event may close the next pool.
   for (const pool of [undefined, ...pools]) if (!pool?.forgotten) emptyCacheNow(pool);
 }
 
 function emptyLater(pools: Pool[]): Promise<unknown> {
-  collectBeforeRelease(false);
+  collectBeforeRelease();
   return Promise.all([undefined, ...pools].map((pool) => emptyCacheInBackground(pool)));
 }
 

@@ -69,6 +69,8 @@ export interface DeviceMemory {
   /** Reserved on the same device by this process's other pools. */
   otherPoolBytes: number;
   headroomBytes: number;
+  /** The part of the limit that the C API's graph pools hold. */
+  lentBytes: number;
   /** What a sleeping pool needs in order to wake. */
   absentBytes: number;
 }

@@ -110,9 +110,9 @@ export function collectFreedViews(pool: Pool): void {
 }
 
 /** Finds what has been dropped, and the views of freed buffers that are gone, before the caches are emptied. */
-export function collectBeforeRelease(mayBlock: boolean): void {
+export function collectBeforeRelease(): void {
   if (native.freedViewBytes() > 0) force('minor');
-  if (native.freedViewBytes() > 0 && (mayBlock || performance.now() >= nextDue.full)) force('full');
+  if (native.freedViewBytes() > 0) force('full');
   sweepIfCollected();
 }
 

@@ -56,7 +56,8 @@ function adviseOnOrphans({ unreachableBytes, unclaimedBytes }: Figures, pool: Po
   return [unreachableBytes > 0 && dropped, unclaimedBytes > 0 && unclaimed].filter(Boolean).join(' ');
 }
 
-export function advise(figures: Figures, pool: Pool, { otherPoolBytes, headroomBytes }: DeviceMemory): string {
+export function advise(figures: Figures, pool: Pool, device: DeviceMemory): string {
+  const { otherPoolBytes, headroomBytes, lentBytes } = device;
   const { stats, requestedBytes, deviceTotalBytes, strandedBytes, otherBytes } = figures;
   const host = stats.backend === 'host';
   // Memory is reserved in whole pages. Pinned segments are rounded up by less than 1%.
@@ -64,7 +65,8 @@ export function advise(figures: Figures, pool: Pool, { otherPoolBytes, headroomB
   const live = stats.allocatedBytes + requestedBytes;
   const needed = stats.reservedBytes - stats.releasableBytes + growth;
   const available = deviceTotalBytes - (otherBytes ?? 0);
-  const room = Math.min(stats.limitBytes, available - headroomBytes);
+  const ownLimit = stats.limitBytes - lentBytes;
+  const room = Math.min(ownLimit, available - headroomBytes);
 
   const limitName = pool.pinned ? 'pinnedLimit' : 'limit';
   if (stats.limitBytes > 0 && stats.limitBytes <= 100) {
@@ -89,13 +91,13 @@ export function advise(figures: Figures, pool: Pool, { otherPoolBytes, headroomB
   if (compactable > 0 && needed - compactable <= room) {
     return `Call compact()${pool.shared ? '' : ' on this Allocator'}, which would give back ${formatSize(compactable)} from partly used handles. onPressure can do that for you.`;
   }
-  if (headroomBytes > 0 && needed > room && needed <= Math.min(stats.limitBytes, available)) {
+  if (headroomBytes > 0 && needed > room && needed <= Math.min(ownLimit, available)) {
     return `Lower headroom to ${exactly(Math.floor((available - needed) / MiB) * MiB)}, or hold less at once.`;
   }
   const stranding = !pool.pinned && live <= room && strandedBytes >= PAGE;
   // The host backend is as large as its limit.
-  if (needed + (host ? headroomBytes : 0) > stats.limitBytes && (host || needed <= available)) {
-    const enough = roundUp(needed + (host ? headroomBytes : 0), MiB);
+  if (needed + (host ? headroomBytes : 0) > ownLimit && (host || needed <= available)) {
+    const enough = roundUp(needed + lentBytes + (host ? headroomBytes : 0), MiB);
     const alsoHeadroom = !host && needed + headroomBytes > available ? ' and turn headroom off' : '';
     const raise = `Raise ${limitName} to ${exactly(enough)}${alsoHeadroom}, or hold less at once.`;
     return stranding ? `${adviseOnStranding(figures)} Or: ${raise}` : raise;
@@ -104,7 +106,7 @@ export function advise(figures: Figures, pool: Pool, { otherPoolBytes, headroomB
   if (requestedBytes > deviceTotalBytes)
     return 'The request is larger than the device, so no setting can help. Ask for less.';
   const fitsAlone = needed + headroomBytes <= deviceTotalBytes;
-  const alsoLimit = needed > stats.limitBytes ? ` Raise limit to ${exactly(roundUp(needed, MiB))} too.` : '';
+  const alsoLimit = needed > ownLimit ? ` Raise limit to ${exactly(roundUp(needed + lentBytes, MiB))} too.` : '';
   if (otherPoolBytes > 0 && fitsAlone && needed + headroomBytes <= available + otherPoolBytes) {
     return `This process's other pools hold ${formatSize(otherPoolBytes)} on the device. Free their buffers, or close an Allocator.${alsoLimit}`;
   }

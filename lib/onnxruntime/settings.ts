@@ -110,12 +110,12 @@ export function parseSessionOptions(model: Model, options: Options): object {
   };
 }
 
-/** What `native.openRun` takes. */
 /** Whether a run with these options waits for its streams before it returns. */
 export function leavesStreamsIdle(options: Options | undefined): boolean {
   return ((options?.extra as Options | undefined)?.[NO_WAIT] ?? '0') === '0';
 }
 
+/** What `native.openRun` takes. */
 export function parseRunOptions(options: Options): object {
   const parsed = parse(options, RUN_OPTIONS);
   if (parsed.extra.some(([key, value]) => key === NO_WAIT && value !== '0')) throw unsupported(`extra.${NO_WAIT}`);

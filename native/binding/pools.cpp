@@ -104,6 +104,7 @@ Napi::Value deviceMemory(ThreadState& state, const Info& info) {
   for (const PoolPtr& other : pool->othersOnDevice()) inOtherPools += other->counters().reservedBytes;
   result.Set("otherPoolBytes", toNumber(info.Env(), inOtherPools));
   result.Set("headroomBytes", toNumber(info.Env(), pool->settings().headroom));
+  result.Set("lentBytes", toNumber(info.Env(), pool->lentBytes()));
   result.Set("absentBytes", toNumber(info.Env(), pool->absentBytes()));
   return result;
 }

@@ -76,6 +76,7 @@ class Pool {
   void configure(const Settings& settings);
   // Sets the part of the limit that other pools are using.
   void setLent(Bytes bytes);
+  Bytes lentBytes() { return state_.lock()->accounts.lentBytes(); }
   // What lending and live blocks leave of the limit.
   Bytes unusedLimit();
   Settings settings() { return state_.lock()->settings; }

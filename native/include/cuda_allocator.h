@@ -66,8 +66,8 @@ typedef struct cuda_allocator_api {
   /* Never waits: work that is already queued may go on using the memory. NULL is ignored. The stream that the memory
    * was allocated on must still be alive. */
   cuda_allocator_status (*free)(void* pointer);
-  /* The same, where that stream may be gone. The memory then serves only that stream, until its next cache miss or
-   * until a shortage or empty_cache has waited for the device. */
+  /* The same, where that stream may be gone. Other streams get the memory only after a later alloc on that stream has
+   * missed the cache, or a shortage or empty_cache has waited for the device. */
   cuda_allocator_status (*free_without_stream)(void* pointer);
   /* Declares that another stream, of `device`, uses the memory. It must stay alive until the memory is freed. */
   cuda_allocator_status (*record_stream)(void* pointer, int device, cuda_allocator_stream stream);

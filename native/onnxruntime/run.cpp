@@ -142,7 +142,7 @@ Buffer Run::alignedCopy(const PoolPtr& pool, const Input& input) {
   };
   const std::unique_ptr<Buffer, decltype(keep)> howeverItEnds(&copy, keep);
   copyIntoNewBuffer(copy, pool, input.buffer.block->address + input.offset, input.size);
-  return copy;
+  return {copy.pool, copy.block};  // not moved from, as it is still to be kept
 }
 
 Owned<Value> Run::wrap(const Model& model, const PoolPtr& pool, Input& input) {

@@ -53,8 +53,11 @@ Poller::Delay QueueTries::pause() const {
 }
 
 Block* QueueTries::tryToAllocate(const QueuePlace::Wanted& wanted) {
-  if (std::exchange(tried_, true) && obtainable(wanted) < std::max(neededBytes(wanted), failedWith_ + 1))
+  if (Clock::now() >= nextBlindTry_) {
+    nextBlindTry_ = Clock::now() + std::max<Clock::duration>(waited(), std::chrono::seconds(30));
+  } else if (obtainable(wanted) < std::max(neededBytes(wanted), failedWith_ + 1)) {
     return nullptr;
+  }
   const auto frees = [&] {
     const Counters count = wanted.pool->counters();
     return count.frees + count.collected;

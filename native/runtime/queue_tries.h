@@ -30,7 +30,8 @@ class QueueTries {
 
   const Clock::time_point start_ = Clock::now();
   Clock::time_point nextReminder_ = start_;
-  bool tried_ = false;
+  // The first try, and ever rarer ones after it in case a driver grants more than it reports.
+  Clock::time_point nextBlindTry_ = start_;
   Bytes failedWith_ = 0;  // what seemed obtainable at a try that failed all the same
   Clock::duration lookTook_{};
   std::optional<Bytes> ourPartOfDevice_;  // free, or reserved by this process's pools

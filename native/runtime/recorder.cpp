@@ -74,7 +74,7 @@ std::uint64_t Recorder::start(const std::string& path, bool keepExisting) {
     // Processes in different containers can have the same id.
     std::string other = withProcessId(path);
     while (!openUnlessTaken(other, true)) other = withProcessId(other);
-    std::fprintf(stderr, "cuda-allocator: %s is another process's, so this one records to %s\n", path.c_str(),
+    std::fprintf(stderr, "cuda-allocator: %s may be another process's, so this one records to %s\n", path.c_str(),
                  other.c_str());
   }
   unwritten_ = "op,id,bytes,stream,device,time_us,escaped,label\n";

@@ -268,3 +268,16 @@ test('while collections find nothing, a waiting request forces one in five secon
     console.log(JSON.stringify(times));`;
   expect(JSON.parse(outputOf(runScript(source)))).toEqual([0, 5, 15, 35, 75, 135, 195]);
 });
+
+test.each(MODES)(
+  'with %s, a request waits for the cache of a retaining pool, which never goes back',
+  async (_, virtualMemory) => {
+    fresh();
+    const pool = new ca.Allocator({ retain: true, limit: 64 * MiB, virtualMemory });
+    const first = pool.alloc(64 * MiB);
+    const request = pool.allocAsync(64 * MiB, { signal: AbortSignal.timeout(10_000) });
+    expect(await stillPending(request)).toBe(true);
+    first.free();
+    expect(await mebibytesOf(request)).toBe(64);
+  },
+);

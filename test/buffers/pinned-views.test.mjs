@@ -69,6 +69,17 @@ describe.each(['cuda', 'host'])('on the %s backend', (backend) => {
     expect(ca.pinnedStats().peakReservedBytes).toBeLessThanOrEqual(320 * MiB);
   });
 
+  test('an async scope with emptyCache ends each round with nothing held', async () => {
+    const round = async () => {
+      ca.allocPinned(8 * MiB).bytes[0] = 1;
+      await turn();
+    };
+    for (let count = 0; count < 6; count++) {
+      await ca.scope(round, { emptyCache: true });
+      expect(ca.pinnedStats().reservedBytes).toBe(0);
+    }
+  });
+
   test('views that are gone give way at the limit, and those that remain are named', () => {
     ca.configure({ pinnedLimit: 16 * MiB, collect: false });
     const viewOfFreed = () => ca.scope(() => ca.allocPinned(6 * MiB).bytes);

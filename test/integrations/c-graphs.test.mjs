@@ -1,6 +1,6 @@
 // The C API's graph pools, captures and limits. test/libtorch runs libtorch itself over them.
 import { afterEach, beforeEach, describe, expect, test, vi } from 'vitest';
-import { ca, fresh, leftovers, MiB, sim, validate } from '../support/harness.js';
+import { ca, fresh, leftovers, MiB, sim, thrownBy, validate } from '../support/harness.js';
 
 const { table } = (await import('../support/c-api.js')).default;
 
@@ -141,6 +141,16 @@ describe('with a driver that works', () => {
     must(table.free(graphAlloc(40 * MiB, second)));
     for (const pool of [first, second]) must(table.releaseGraphPool(pool));
     expect(sim.usage().bytes).toBe(0);
+  });
+
+  test("JavaScript's buffers share it too, and the advice allows for that", () => {
+    ca.configure({ limit: 64 * MiB });
+    const pool = createPool();
+    must(table.free(graphAlloc(40 * MiB, pool)));
+    const { advice } = thrownBy(() => ca.alloc(40 * MiB));
+    expect(advice).toMatch(/Raise limit to 80 MiB/);
+    must(table.releaseGraphPool(pool));
+    ca.alloc(64 * MiB).free();
   });
 
   test('a release waits for work on a stream that the pool has never heard of', () => {

@@ -26,6 +26,8 @@ int main(int argc, char** argv) {
     simConfigure("capacity", mebibytes * kMiB);
     PoolPtr pool = makePool(virtualMemory, kind);
     std::optional<SharedStreams> shared(std::in_place);
+    // That needs a handle which only one thread's blocks touch, so it can take more steps.
+    const bool mustCompact = mebibytes >= 1024;
     std::atomic<bool> compacted = false;
     std::vector<std::thread> threads;
     for (std::uint64_t thread = 1; thread <= 8; thread++) {
@@ -34,11 +36,11 @@ int main(int argc, char** argv) {
         const Exerciser::Choose choose = [&](std::uint64_t bound) { return random() % bound; };
         Exerciser user(pool, choose, thread << 40, &*shared);
         Crossings crossings(pool, choose);
-        for (unsigned long step = 0; step < steps; step++) {
+        for (unsigned long step = 0; step < steps || (mustCompact && !compacted && step < 20 * steps); step++) {
           kind != Plain&& choose(4) == 0 ? crossings.step() : user.step();
           if (step % 16 == 0) pool->validate();
+          if (user.hasCompacted()) compacted = true;
         }
-        if (user.hasCompacted()) compacted = true;
         crossings.finish();
         user.finish();
       });
@@ -47,7 +49,7 @@ int main(int argc, char** argv) {
     shared.reset();
     const Stats stats = pool->stats();
     expect(stats.allocs > steps && (stats.retries > 0 || kind != Plain), "the run to have reached memory pressure");
-    expect(compacted || mebibytes < 1024, "the run to have compacted a handle");
+    expect(compacted || !mustCompact, "the run to have compacted a handle");
     closeAndExpectNothingLeft(std::move(pool));
     SimUsage left{};
     simUsage(0, &left);

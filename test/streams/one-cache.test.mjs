@@ -105,3 +105,17 @@ test('on segments, a small request takes part of a large one rather than fail', 
   expect(ca.alloc(KiB).address).toBe(large.address + 2 * MiB);
   validate();
 });
+
+test('beside other streams, one that takes buffers of many sizes in turn comes to call no driver', () => {
+  fresh();
+  const [stream, other] = [new ca.Stream(), ca.alloc(KiB)];
+  const round = () => {
+    for (const size of [100 * KiB, 10 * MiB, 900 * KiB, 20 * MiB, 50 * MiB, 70 * MiB])
+      ca.alloc(size, { stream }).free();
+  };
+  round();
+  round();
+  const before = sim.totalCalls();
+  round();
+  expect([sim.totalCalls(), other.freed]).toEqual([before, false]);
+});

@@ -25,7 +25,9 @@ Bytes mostObtainable(PoolState& state, Bytes bytes, bool toItself, Bytes deviceR
   const Bytes kept = count.reservedBytes - state.releasable();
   const Bytes fresh =
       roundDown(minusOrZero(std::min(count.limitBytes, deviceRoom), kept), state.traits.segmentMultiple);
-  if (toItself || fresh >= bytes || fresh + kept - count.allocatedBytes < bytes) return fresh;
+  const Bytes withAllIdle = fresh + kept - count.allocatedBytes;
+  if (toItself || fresh >= bytes || withAllIdle < bytes) return fresh;
+  if (state.retaining) return withAllIdle;  // it keeps even the backings that no live block touches
 
   const SizeClass wanted = policy::classify(bytes, state.thresholds);
   Bytes stranded = 0;

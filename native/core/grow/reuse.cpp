@@ -36,12 +36,13 @@ Block* Reuse::fromLargeSegments() {
 }
 
 Block* Reuse::fromOwnAndClean() {
-  const Lane& lane = request_.lane;
+  Lane& lane = request_.lane;
   std::vector<Fence> work;
-  if (const auto state = state_.lock(); !state->takesAllClean(lane) && policy::givesUpOwnCache(lane))
+  if (const auto state = state_.lock();
+      !state->takesAllClean(lane) && policy::givesUpOwnCache(lane, request_.sizeClass))
     work = fencesOf(lane);
   if (!work.empty() && lane.stream->reached(work.front().ticket)) {
-    offerCacheOf(state_, *lane.stream);
+    offerAll(*state_.lock(), lane, request_.sizeClass);
     releaser_.poll(lane.stream.get());
   }
   if (lane.stream) adoptBehind({}, 0);
@@ -73,8 +74,10 @@ Block* Reuse::fromFinishedWork() {
 Block* Reuse::fromGraphs() {
   Lane& lane = request_.lane;
   std::vector<std::pair<Lane*, Fence>> others;
+  std::uint64_t frees = 0;
   {
     const auto state = state_.lock();
+    frees = state->accounts.endedBlocks();
     for (const auto& [stream, other] : state->layout.lanes.forGraphs()) {
       if (other != &lane && other->hasFree()) others.emplace_back(other, fencesOf(*other).front());
     }
@@ -82,7 +85,9 @@ Block* Reuse::fromGraphs() {
   std::erase_if(others, [](const auto& other) { return !other.second.stream->reached(other.second.ticket); });
   const auto state = state_.lock();
   if (state->refusing) return nullptr;
-  for (const auto& [other, fence] : others) state->layout.moveFree(*other, lane);
+  for (const auto& [other, fence] : others) {
+    if (state->accounts.endedBlocks() == frees) state->layout.moveFree(*other, lane);  // a later free is past the fence
+  }
   if (request_.sizeClass == SizeClass::Resizable) return nullptr;
   if (Block* block = state->takeCached(lane, request_.sizeClass, request_.bytes, FreeIndex::kEveryBlock)) return block;
   Lane* ordinary = state->layout.lanes.find(lane.stream.get());

@@ -46,9 +46,11 @@ inline bool takesAllClean(const Lanes& lanes, const Lane& lane, const History& h
 // A stream with this many live blocks is likely to use the rest of a new handle or segment too.
 inline bool keepsRestOfGrowth(const Lane& lane) { return lane.liveBlocks >= 8 && !lane.forGraphs; }
 
-// A stream with no live block is between two jobs. If its cache does not suit the next, it gives that up before it
-// takes any other memory, or else each stream would come to keep a block of every size.
-inline bool givesUpOwnCache(const Lane& lane) { return lane.liveBlocks == 0 && !lane.forGraphs && lane.hasFree(); }
+// A stream with no live block is between two jobs. If its cache of a class does not suit the next, it gives that up
+// before it takes any other memory, or else each stream would come to keep a block of every size.
+inline bool givesUpOwnCache(const Lane& lane, SizeClass unfit) {
+  return lane.liveBlocks == 0 && !lane.forGraphs && unfit <= SizeClass::Whole && !lane.index(unfit).empty();
+}
 
 // Whether busy streams give up their caches too, to be shared once their present work is done. A stream that is never
 // idle would otherwise keep its cache for ever. It costs them a miss each, so it waits until the pool is well over its

@@ -82,11 +82,12 @@ void offer(PoolState& state, Lane& lane, Block* block, Bytes size) {
   makePending(state, entry, Fate::Reuse, piece);
 }
 
-void offerAll(PoolState& state, Lane& lane) {
-  if (!lane.hasFree()) return;
+void offerAll(PoolState& state, Lane& lane, std::optional<SizeClass> only) {
+  if (only ? lane.index(*only).empty() : !lane.hasFree()) return;
   PendingList::Prepared entry(fencesOf(lane));
   Block* chain = nullptr;
   for (FreeIndex& index : lane.free) {
+    if (only && &index != &lane.index(*only)) continue;
     while (Block* block = index.largest()) {
       index.remove(block);
       block->nextFree = chain;

@@ -15,7 +15,7 @@ void reuseIn(PoolState& state, Lane& lane, Pending& entry, PendingList::Entries&
 
 // These offer free memory to other streams.
 void offer(PoolState& state, Lane& lane, Block* block, Bytes size);
-void offerAll(PoolState& state, Lane& lane);
+void offerAll(PoolState& state, Lane& lane, std::optional<SizeClass> only = std::nullopt);
 void offerCacheOf(Guarded<PoolState>& guarded, const Stream& stream);
 
 // These send idle backings on their way to the driver until `wanted` bytes have gone, and return how many did.

@@ -119,7 +119,7 @@ std::optional<Bytes> Maintenance::releasedBytesForHeadroom(Memory& memory) {
 }
 
 void Maintenance::keepHeadroom() {
-  const std::shared_lock working(working_, std::try_to_lock);
+  std::shared_lock working(working_, std::try_to_lock);
   std::shared_ptr<Memory> memory;
   {
     const auto state = state_.lock();
@@ -137,6 +137,8 @@ void Maintenance::keepHeadroom() {
     state_.waitUntil(done, Poller::Clock::now() + kLongestQuickCall);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next look tries again
   }
+  memory.reset();
+  working.unlock();
   wakeIfNeeded();
 }
 
