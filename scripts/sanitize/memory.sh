@@ -8,7 +8,8 @@ suites=(
   test/{buffers,pools,streams}/*.test.mjs
   test/conformance/simulated.test.mjs
   test/fuzz/api.test.mjs
-  test/integrations/{c-api,c-graphs}.test.mjs
+  # Not c-graphs: its refusals unwind on koffi's own stack, which AddressSanitizer then takes for corrupt.
+  test/integrations/c-api.test.mjs
   test/lifetime/{handed-out,loops,pressure,scope,shutdown,workers}.test.mjs
   test/observe/{observing,record,snapshot}.test.mjs
 )

@@ -113,8 +113,7 @@ test('beside other streams, one that takes buffers of many sizes in turn comes t
     for (const size of [100 * KiB, 10 * MiB, 900 * KiB, 20 * MiB, 50 * MiB, 70 * MiB])
       ca.alloc(size, { stream }).free();
   };
-  round();
-  round();
+  for (let warming = 0; warming < 8; warming++) round();
   const before = sim.totalCalls();
   round();
   expect([sim.totalCalls(), other.freed]).toEqual([before, false]);

@@ -39,10 +39,14 @@ Block* Reuse::fromOwnAndClean() {
   Lane& lane = request_.lane;
   std::vector<Fence> work;
   if (const auto state = state_.lock();
-      !state->takesAllClean(lane) && policy::givesUpOwnCache(lane, request_.sizeClass))
+      !state->takesAllClean(lane) && policy::givesUpOwnCache(state->layout.lanes, lane, request_.sizeClass))
     work = fencesOf(lane);
   if (!work.empty() && lane.stream->reached(work.front().ticket)) {
-    offerAll(*state_.lock(), lane, request_.sizeClass);
+    {
+      const auto state = state_.lock();
+      const bool all = policy::givesUpEveryClass(state->layout.lanes);
+      offerAll(*state, lane, all ? std::nullopt : std::optional(request_.sizeClass));
+    }
     releaser_.poll(lane.stream.get());
   }
   if (lane.stream) adoptBehind({}, 0);

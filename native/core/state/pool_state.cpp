@@ -3,7 +3,7 @@
 namespace cuda_allocator {
 
 Block* PoolState::takeCleanOnHit(Lane& lane, SizeClass sizeClass, Bytes bytes) {
-  if (takesAllClean(lane) || policy::givesUpOwnCache(lane, sizeClass)) return nullptr;
+  if (takesAllClean(lane) || policy::givesUpOwnCache(layout.lanes, lane, sizeClass)) return nullptr;
   return takeClean(lane, sizeClass, bytes, FreeIndex::kQuickProbes);
 }
 
