@@ -66,7 +66,7 @@ const TABLE = [
     'const std::optional<std::uint64_t> id = 1;',
     'test/integrations/onnxruntime',
   ],
-  ["move a retaining pool's handle", 'if (!state.retaining && (mustMove ||', 'if ((mustMove ||', 'test/streams/graphs'],
+  ["move a retaining pool's handle", 'if (!state.retaining && (mustMove ||', 'if ((mustMove ||', 'test/engine/native'],
   [
     "close a retaining pool under another stream's replay",
     'replays.push_back({own, own->ticket()});',

@@ -43,7 +43,7 @@ const steps = {
     await buffer.readAsync(pinned);
     assert.deepEqual([...bytes], [4, 5, 6]);
     pinned.free();
-    assert.equal(bytes.length, 0);
+    assert.deepEqual([pinned.freed, ...bytes], [true, 4, 5, 6]);
     buffer.free();
 
     const seen = [];
