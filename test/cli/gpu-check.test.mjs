@@ -1,5 +1,5 @@
 // That the GPU check can fail, and survives its steps. scripts/gpu-check/rehearse.sh runs all of it.
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -93,4 +93,15 @@ describe.concurrent('a step', () => {
       '| three | What did this part find? | It has not been run | skipped |',
     ]);
   });
+});
+
+it('every module of the package that the check loads is there, with the names that it takes', () => {
+  const files = readdirSync('scripts/gpu-check', { recursive: true }).filter((file) => file.endsWith('.js'));
+  const uses = files.flatMap((file) => [
+    ...readFileSync(`scripts/gpu-check/${file}`, 'utf8').matchAll(/\{ ([^}]+) \} = internal\('(.+)'\)/g),
+  ]);
+  expect(uses.length).toBeGreaterThan(10);
+  for (const [, names, file] of uses) {
+    for (const name of names.split(', ')) expect(require(`../../dist/${file}`), file).toHaveProperty(name);
+  }
 });

@@ -9,7 +9,7 @@ const { loadTrace } = internal('cli/load.js');
 const { RawDriver } = internal('cli/raw-driver.js');
 const { workloadFile } = internal('cli/workloads.js');
 const { formatSize } = internal('common/size.js');
-const { ALLOC, FREE, eventAt } = internal('trace/trace.js');
+const { ALLOC, FREE, eventAt } = internal('cli/trace/trace.js');
 
 /**
  * @typedef {import('../../../dist/cli/trace/trace.js').TraceEvent} TraceEvent
