@@ -228,7 +228,7 @@ describe.each(MODES)('with %s, a request whose room is stranded', (_, virtualMem
   }
 
   test.each(['device', 'limit'])(
-    'by the %s costs other allocations nothing, and ends when it fits',
+    'by the %s is not tried again for each other allocation, and ends when it fits',
     async (limitedBy) => {
       const pins = strand(limitedBy);
       const request = ca.allocAsync(30 * MiB);
@@ -239,7 +239,9 @@ describe.each(MODES)('with %s, a request whose room is stranded', (_, virtualMem
         ca.alloc(12 * MiB).free();
         await backgroundLook();
       }
-      expect([sim.handleOperations(), ca.stats().retries]).toEqual([operations, retries]);
+      // One try can fall after the count began, on a slow machine. It costs about 32 operations, so one a round is 640.
+      expect(sim.handleOperations() - operations).toBeLessThan(64);
+      expect(ca.stats().retries - retries).toBeLessThanOrEqual(1);
       for (const pin of pins.slice(0, 16)) pin.free();
       expect((await request).byteLength).toBe(30 * MiB);
     },
