@@ -31,6 +31,7 @@ const LAYERS = [
   ['native/core/release/*'],
   ['native/core/state/*'],
   ['native/core/policy/*'],
+  ['native/core/aliases/*'],
   ['native/core/streams/*'],
   ['native/core/memory/*'],
   ['native/core/blocks/*'],

@@ -281,7 +281,7 @@ interface Native {
 
   attachOnnxRuntime(library: string, pool: number, oneThread: boolean): void;
   /** Keeps a session's pools awake. Give `parallel` only if this thread will do the work. */
-  beginModelWork(cuda: boolean, device: number, parallel?: boolean): number;
+  beginModelWork(cuda: boolean, device: number, parallel?: boolean, isLoad?: boolean): number;
   /** If its streams are idle, what it has freed can serve any other. */
   endModelWork(work: number, streamsAreIdle?: boolean): WorkFailure | undefined;
 

@@ -5,14 +5,14 @@ import * as api from '../index.js';
 // Taken once, as a program's `import` or `require` does. Compiled to CommonJS, each call would go through a getter.
 const { alloc, allocPinned, free, Stream, scope } = api;
 
-const BYTES = 1024;
+const BYTES = 4 * 2 ** 20;
 const BUFFERS_PER_SCOPE = 20;
 
 /** Allocates and frees at least `count` buffers, and returns how many. */
 type Loop = (count: number) => number;
 
-/** Takes each pointer, as a kernel's launch would, so that the compiler cannot leave out making it. */
-const launch = { pointer: 0n };
+/** Keeps the latest pointers, as the arguments of kernels would, so that the compiler cannot leave out making any. */
+const pointers = new Array<bigint>(32).fill(0n);
 
 function bare(device: number): Loop {
   const options = device === 0 ? undefined : { device };
@@ -22,12 +22,13 @@ function bare(device: number): Loop {
   };
 }
 
-function onStream(device: number): Loop {
+function onStream(device: number, exposed = false): Loop {
   const stream = new Stream({ device });
+  if (exposed) void stream.handle;
   return (count) => {
     for (let done = 0; done < count; done++) {
       const buffer = alloc(BYTES, { stream });
-      launch.pointer = buffer.ptr;
+      pointers[done & 31] = buffer.ptr;
       free(buffer);
     }
     return count;
@@ -37,7 +38,7 @@ function onStream(device: number): Loop {
 function inScopes(device: number): Loop {
   const stream = new Stream({ device });
   const step = (): void => {
-    for (let index = 0; index < BUFFERS_PER_SCOPE; index++) launch.pointer = alloc(BYTES, { stream }).ptr;
+    for (let index = 0; index < BUFFERS_PER_SCOPE; index++) pointers[index] = alloc(BYTES, { stream }).ptr;
   };
   return (count) => {
     let done = 0;
@@ -58,5 +59,6 @@ export const PATTERNS: ReadonlyMap<string, (device: number) => Loop> = new Map([
   ['bare pair', bare],
   ['with a stream, and ptr read', onStream],
   [`the same, in scopes of ${BUFFERS_PER_SCOPE}`, inScopes],
+  ['on a stream whose handle was read', (device: number): Loop => onStream(device, true)],
   ['pinned pair', pinned],
 ]);

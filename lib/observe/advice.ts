@@ -79,7 +79,7 @@ export function advise(figures: Figures, pool: Pool, device: DeviceMemory): stri
     return `Views of \`bytes\` still hold ${formatSize(native.freedViewBytes())} of freed buffers. Let go of them, or use write() and read().`;
   }
   if (pool.retains && live <= room && strandedBytes >= PAGE) {
-    return 'A retaining allocator cannot move its idle memory to where the request needs it. Capture the largest graph first, or close it and capture anew.';
+    return 'A retaining allocator cannot give back its idle memory to get it anew, and what a capture freed serves only captures. Capture the largest graph first, or close it and capture anew.';
   }
   if (stats.pendingBytes > 0 && (needed <= room || (live <= room && stats.pendingBytes >= requestedBytes))) {
     return "Freed memory is waiting on another library's stream, on a graph capture, or on a process that still has a shared buffer open. Call emptyCache() once no capture is running.";

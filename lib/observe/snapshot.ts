@@ -16,14 +16,16 @@ export interface SnapshotFrame {
   name: string;
 }
 
-/** A range of a segment: a live buffer, or freed memory. */
+/** A range of a segment: a live buffer, a piece of one, or freed memory. */
 export interface SnapshotBlock {
   /** Where the block starts. */
   address: number;
   /** Its bytes, after rounding. */
   size: number;
-  /** The buffer's `byteLength`, or 0 if the block is not live. */
+  /** The buffer's `byteLength` or this piece's part of it, or 0 if the block is not live. */
   requested_size: number;
+  /** Only on a piece of a buffer that is stitched from several blocks: the `address` of that buffer. */
+  stitched_at?: number;
   /** Whether it is live, freed but still pending, or cached. */
   state: 'active_allocated' | 'active_pending_free' | 'inactive';
   /** The label, if any, then the call stack. Only for the calling thread's buffers. */
@@ -98,7 +100,7 @@ function segmentsOf(pool: Pool): SnapshotSegment[] {
   const notes = new Map([...listBuffers(pool)].map(({ address, slot }) => [address, notesBySlot.get(slot)]));
   const { device } = pool.origin;
   const segments: SnapshotSegment[] = [];
-  for (const { address, size, requested, state: code, small, startsSegment, inRange, stream } of pool.blocks()) {
+  for (const { address, size, requested, state: code, small, startsSegment, inRange, stream, stitchedAt } of pool.blocks()) {
     if (startsSegment) {
       segments.push({
         device,
@@ -122,8 +124,9 @@ function segmentsOf(pool: Pool): SnapshotSegment[] {
       address,
       size,
       requested_size: requested,
+      ...(stitchedAt !== 0 && { stitched_at: stitchedAt }),
       state,
-      frames: framesOf((live && notes.get(address)) || {}),
+      frames: framesOf((live && notes.get(stitchedAt || address)) || {}),
     });
     segment.total_size += size;
     segment.allocated_size += live ? size : 0;

@@ -21,7 +21,7 @@ async function onPool<T>(
   { discard, synchronizes = false }: { discard?: (result: T) => Promise<void>; synchronizes?: boolean },
 ): Promise<T> {
   const parallel = options.intraOpNumThreads !== 1;
-  const work = native.beginModelWork(origin.backend === 'cuda', origin.device, parallel);
+  const work = native.beginModelWork(origin.backend === 'cuda', origin.device, parallel, discard !== undefined);
   let result: T;
   let streamsAreIdle = false;
   let failure: WorkFailure | undefined;

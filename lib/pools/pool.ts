@@ -24,6 +24,8 @@ export interface Block {
   startsSegment: boolean;
   /** Whether it is in virtual memory. */
   inRange: boolean;
+  /** For a piece of a stitched buffer, the address of that buffer. Otherwise 0. */
+  stitchedAt: number;
   stream: number;
 }
 
@@ -129,8 +131,8 @@ export class Pool {
   /** In address order. */
   *blocks(): Generator<Block> {
     const rows = native.listBlocks(this.open());
-    for (let at = 0; at < rows.length; at += 8) {
-      const [address, size, requested, state, small, startsSegment, inRange, stream] = rows.subarray(at, at + 8);
+    for (let at = 0; at < rows.length; at += 9) {
+      const [address, size, requested, state, small, startsSegment, inRange, stream, stitchedAt] = rows.subarray(at);
       yield {
         address,
         size,
@@ -140,6 +142,7 @@ export class Pool {
         startsSegment: startsSegment === 1,
         inRange: inRange === 1,
         stream,
+        stitchedAt,
       };
     }
   }

@@ -69,7 +69,7 @@ struct MemoryTraits {
   Bytes segmentMultiple;
   bool lazy;                     // untouched memory costs nothing, so a limit may exceed `total`
   bool synchronous;              // no work is ever queued, so giving memory back never waits
-  bool handlesKeepBytes = true;  // when they are unmapped
+  bool handlesKeepBytes = true;  // if not, each address of a handle has bytes of its own, until it is unmapped
   bool knowsFreeBytes = true;    // an integrated GPU counts the file cache as used, and grants far more than it reports
 };
 
@@ -96,6 +96,8 @@ class Memory {
   virtual void map(Address /*address*/, Bytes /*size*/, MemoryHandle /*handle*/) { unsupported(); }
   virtual void grantAccess(Address /*address*/, Bytes /*size*/) { unsupported(); }
   virtual void unmap(Address /*address*/, Bytes /*size*/) { unsupported(); }
+  // Only where handles keep no bytes: those at this address are no longer needed.
+  virtual void discard(Address /*address*/, Bytes /*size*/) noexcept {}
 
   // The other devices whose kernels may touch this memory.
   virtual Devices peers() const { return {}; }

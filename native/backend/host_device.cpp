@@ -44,7 +44,7 @@ class HostDevice final : public Device {
     charge(cost_model::kFree, size);
   }
 
-  // A handle has no contents: it is the right to commit that many bytes.
+  // A handle has no contents: it is the right to use that many bytes, at one of its addresses at a time.
   void checkVirtualMemory() override {}
   Bytes granularity() override { return segmentMultiple_; }
   Address reserveRange(Bytes size, Bytes /*alignment*/) override {
@@ -72,6 +72,12 @@ class HostDevice final : public Device {
   void unmap(Address address, Bytes size) override {
     require(platform::decommitPages(address, size), "decommit memory");
     charge(cost_model::kUnmap, size);
+  }
+  void discard(Address address, Bytes size) noexcept override {
+    constexpr Bytes kLargestSystemPage = 64 * kKiB;
+    const Address begin = roundUp(address, kLargestSystemPage);
+    const Address end = roundDown(address + size, kLargestSystemPage);
+    if (begin < end) platform::discardPages(begin, end - begin);
   }
 
   BackendKind kind() const override { return BackendKind::Host; }

@@ -16,6 +16,8 @@ bool decommitPages(Address address, Bytes size);
 bool releasePages(Address address, Bytes size);
 // Makes committed pages read as zero, without touching them.
 bool zeroPagesLazily(Address address, Bytes size);
+// Gives the system back the memory of committed pages, which stay usable.
+void discardPages(Address address, Bytes size);
 bool isMapped(Address address);
 
 enum class Library : std::uint8_t { Cuda, Nvml };

@@ -40,6 +40,10 @@ bool zeroPagesLazily([[maybe_unused]] Address address, [[maybe_unused]] Bytes si
 #endif
 }
 
+void discardPages(Address address, Bytes size) {
+  if (!zeroPagesLazily(address, size)) madvise(toPointer(address), size, MADV_FREE);
+}
+
 bool isMapped(Address address) { return msync(toPointer(roundDown(address, pageSize())), 1, MS_ASYNC) == 0; }
 
 OpenedLibrary openLibrary(Library library) {

@@ -25,6 +25,11 @@ bool releasePages(Address address, Bytes /*size*/) { return VirtualFree(toPointe
 
 bool zeroPagesLazily(Address /*address*/, Bytes /*size*/) { return false; }
 
+// Unlocking pages that are not locked takes them out of the working set.
+void discardPages(Address address, Bytes size) {
+  if (VirtualAlloc(toPointer(address), size, MEM_RESET, PAGE_READWRITE)) VirtualUnlock(toPointer(address), size);
+}
+
 bool isMapped(Address address) {
   MEMORY_BASIC_INFORMATION region{};
   return VirtualQuery(toPointer(address), &region, sizeof region) != 0 && region.State == MEM_COMMIT;

@@ -23,15 +23,15 @@ Napi::Value takeRecordingFailure(ThreadState& /*state*/, const Info& info) {
   return failure ? Napi::String::New(info.Env(), *failure) : info.Env().Undefined();
 }
 
-// Eight numbers a block, in the order of BlockView's fields.
+// Nine numbers a block, in the order of BlockView's fields.
 Napi::Value listBlocks(ThreadState& state, const Info& info) {
   const std::vector<BlockView> blocks = poolAt(state, info)->blocks();
-  auto result = Napi::Float64Array::New(info.Env(), 8 * blocks.size());
+  auto result = Napi::Float64Array::New(info.Env(), 9 * blocks.size());
   double* out = result.Data();
   for (const BlockView& block : blocks) {
     const auto put = [&](auto... fields) { ((*out++ = static_cast<double>(fields)), ...); };
     put(block.address, block.size, block.requested, static_cast<int>(block.state), block.sizeClass == SizeClass::Small,
-        block.startsSegment, block.inRange, block.stream);
+        block.startsSegment, block.inRange, block.stream, block.stitchedAt);
   }
   return result;
 }

@@ -18,13 +18,14 @@ struct ModelWork {
 
 namespace {
 
-// (whether the session is a CUDA one, device, and whether it is parallel if this thread will do the work)
+// (whether the session is a CUDA one, device; if this thread will do the work, whether it is parallel and a load)
 Napi::Value beginModelWork(ThreadState& state, const Info& info) {
   const auto work = std::make_shared<ModelWork>();
   for (const PoolPtr& pool :
        ort::poolsOfSession(flagAt(info, 0) ? BackendKind::Cuda : BackendKind::Host, intAt(info, 1)))
     work->pools.emplace_back(pool);
-  if (!info[2].IsUndefined()) work->onThisThread.emplace(flagAt(info, 2), state.feed.get());
+  const ort::Work::Kind kind = info[3].ToBoolean() ? ort::Work::Kind::Load : ort::Work::Kind::Other;
+  if (!info[2].IsUndefined()) work->onThisThread.emplace(kind, flagAt(info, 2), state.feed.get());
   return toNumber(info.Env(), state.modelWorks.add(work));
 }
 

@@ -51,13 +51,13 @@ const ort::Model& modelOf(const OpenSession& session) {
 }
 
 // If the work runs out of memory, the wait resolves to an object with the refusal.
-Napi::Value startOn(OpenSession& session, ThreadState& state, std::function<void()> action,
+Napi::Value startOn(OpenSession& session, ThreadState& state, ort::Work::Kind kind, std::function<void()> action,
                     std::function<void()> interrupt = nullptr) {
   return startInBackground(
       state,
-      [action = std::move(action), interrupt = std::move(interrupt), parallel = session.parallel,
+      [kind, action = std::move(action), interrupt = std::move(interrupt), parallel = session.parallel,
        caller = state.feed.get()]() -> MakeResult {
-        const ort::Work work(parallel, caller, interrupt);
+        const ort::Work work(kind, parallel, caller, interrupt);
         try {
           action();
           if (!work.failure() || !work.failure()->wentBeyondLimit) return nullptr;
@@ -110,7 +110,7 @@ Napi::Value startLoad(ThreadState& state, const Info& info) {
   OpenSession& session = sessionAt(state, info);
   const auto settings = std::make_shared<ort::ModelSettings>(toModelSettings(info[1]));
   session.parallel = settings->intraOpThreads != 1;
-  return startOn(session, state, [&session, settings] {
+  return startOn(session, state, ort::Work::Kind::Load, [&session, settings] {
     session.model.reset();  // of an attempt that went beyond the limit
     session.model = std::make_unique<ort::Model>(session.attached, std::move(*settings));
   });
@@ -145,7 +145,7 @@ Napi::Value openRun(ThreadState& state, const Info& info) {
 Napi::Value startRun(ThreadState& state, const Info& info) {
   OpenSession& session = sessionAt(state, info);
   ort::Run* run = session.runs.at(idAt(info, 1)).run.get();
-  return startOn(session, state, [&session, run] { run->execute(modelOf(session)); }, [run] { run->interrupt(); });
+  return startOn(session, state, ort::Work::Kind::Other, [&session, run] { run->execute(modelOf(session)); }, [run] { run->interrupt(); });
 }
 
 ort::Output& outputAt(ThreadState& state, const Info& info) {
@@ -178,12 +178,12 @@ void closeRun(ThreadState& state, const Info& info) { sessionAt(state, info).run
 
 Napi::Value startEndProfiling(ThreadState& state, const Info& info) {
   OpenSession& session = sessionAt(state, info);
-  return startOn(session, state, [&session] { modelOf(session).endProfiling(); });
+  return startOn(session, state, ort::Work::Kind::Other, [&session] { modelOf(session).endProfiling(); });
 }
 
 Napi::Value startRelease(ThreadState& state, const Info& info) {
   OpenSession& session = sessionAt(state, info);
-  return startOn(session, state, [&session] { session.model.reset(); });
+  return startOn(session, state, ort::Work::Kind::Other, [&session] { session.model.reset(); });
 }
 
 void closeSession(ThreadState& state, const Info& info) {

@@ -11,7 +11,10 @@ void require(bool holds, const char* invariant) {
   if (!holds) throw std::logic_error(std::string("pool invariant broken: ") + invariant);
 }
 
-bool isHole(const Block& block) { return block.lane == kHoleLane && block.state != BlockState::Live; }
+// Whether no backing has its addresses.
+bool isHole(const Block& block) {
+  return block.sizeClass == SizeClass::Alias || (block.lane == kHoleLane && block.state != BlockState::Live);
+}
 
 void validateNeighbours(const Block& block) {
   require(block.size > 0 && block.size % kAlignment == 0 && block.address % kAlignment == 0, "blocks are aligned");
@@ -31,7 +34,7 @@ void validateBlocks(const PoolState& state) {
   std::size_t ranges = 0;
   state.layout.nodes.forEachInUse([&](const Block& block) {
     require(block.state != BlockState::Claimed || state.misses > 0, "only a miss keeps blocks claimed");
-    if (block.sizeClass == SizeClass::Empty) return;
+    if (block.sizeClass >= SizeClass::Stitched) return;
     validateNeighbours(block);
     // The driver may already have given the address of a segment or range that is leaving to a new one.
     if (isHole(block) && block.state == BlockState::Pending && !block.before && !block.after) {
@@ -65,13 +68,16 @@ void validateLiveCounts(PoolState& state) {
   Bytes unreleasable = 0;
   std::set<Address> touched;
   state.layout.nodes.forEachInUse([&](const Block& block) {
-    if (block.state != BlockState::Live) return;
-    require(block.requested() <= block.size, "a live block holds its request");
-    seen.liveBuffers++;
-    seen.requestedBytes += block.requested();
-    seen.allocatedBytes += block.size;
+    if (block.state == BlockState::Live) {
+      require(block.requested() <= block.size, "a live block holds its request");
+      seen.liveBuffers++;
+      seen.requestedBytes += block.requested();
+      seen.allocatedBytes += block.size;
+    }
+    if (block.state == BlockState::Live ? block.sizeClass == SizeClass::Stitched : block.state != BlockState::Piece)
+      return;
     for (Address address = block.address; address < block.end();) {
-      const Backing& backing = std::prev(state.backings.all().upper_bound(address))->second;
+      const Backing& backing = state.backings.containing(address);
       unreleasable += touched.insert(backing.address).second ? backing.size : 0;
       address = backing.end();
     }
@@ -109,7 +115,63 @@ void validateReservedCounts(const PoolState& state) {
   require(accounts.askedOfDriver() == 0 || state.misses > 0, "only a miss sets part of the limit aside");
 }
 
-// Every block can be reached: by its holder, through its lane's index, or through the pending list.
+// Whether these addresses of an alias are the memory of `home`.
+bool standsFor(const std::map<Address, const Block*>& mappings, Address address, Extent home) {
+  auto next = mappings.upper_bound(address);
+  if (next == mappings.begin()) return false;
+  for (--next; next != mappings.end() && next->first <= address && address < next->second->end(); ++next) {
+    const Block& mapping = *next->second;
+    if (mapping.home + (address - mapping.address) != home.address) return false;
+    if (mapping.end() - address >= home.size) return true;
+    home = {mapping.home + mapping.size, home.size - (mapping.end() - address)};
+    address = mapping.end();
+  }
+  return false;
+}
+
+// A stitched block's addresses stand for its pieces and nothing else. As blocks tile their homes, no two live buffers
+// then share a byte.
+void validateAliases(const PoolState& state) {
+  std::map<Address, const Block*> mappings;
+  std::map<const Alias*, std::size_t> mappingsIn;
+  for (const auto& [address, backing] : state.backings.all()) {
+    if (!backing.handle) continue;
+    require(backing.handle->references > backing.handle->aliases.size(), "an alias keeps its handles");
+    for (const auto& [alias, block, mapped] : backing.handle->aliases) {
+      require(block->state == BlockState::Mapping && block->home == address && block->size == backing.size,
+              "an alias maps whole handles");
+      mappingsIn[alias]++;
+      if (mapped || backing.handle->displaced) mappings.emplace(block->address, block);
+    }
+  }
+  std::map<const Alias*, std::size_t> buffersIn;
+  std::set<const Block*> pieces;
+  std::size_t blocksThatArePieces = 0;
+  state.layout.nodes.forEachInUse([&](const Block& block) {
+    blocksThatArePieces += block.state == BlockState::Piece ? 1 : 0;
+    if (block.sizeClass != SizeClass::Stitched) return;
+    buffersIn[block.uses->alias]++;
+    Address address = block.address;
+    for (const Block* piece = block.uses->pieces; piece; address += piece->size, piece = piece->nextFree) {
+      require(piece->state == BlockState::Piece && pieces.insert(piece).second, "a piece is one buffer's");
+      require(standsFor(mappings, address, {piece->address, piece->size}), "a stitched block is mapped to its pieces");
+    }
+    require(address == block.end(), "pieces add up to their block");
+  });
+  require(pieces.size() == blocksThatArePieces, "every piece has a buffer");
+
+  std::size_t total = 0;
+  for (const Alias& alias : state.aliases.byLastUse) {
+    require(alias.mappings == mappingsIn[&alias], "an alias counts its mappings");
+    require(alias.buffers == buffersIn[&alias] + (alias.growing ? 1 : 0), "an alias counts its buffers");
+    for (const auto& [address, home] : alias.stretches)
+      require(standsFor(mappings, address, home), "an alias offers only what it has mapped");
+    total += alias.mappings;
+  }
+  require(total == state.aliases.mappings, "the pool counts its aliases' mappings");
+}
+
+// Every block can be reached: by its holder, through its lane's index, an alias, or the pending list.
 void validateLanes(const PoolState& state) {
   std::size_t reachable = 0;
   state.layout.lanes.forEach([&](const Lane& lane) {
@@ -126,7 +188,10 @@ void validateLanes(const PoolState& state) {
   state.pending.forEach([&](const Pending& entry) {
     for (const Block* block = entry.blocks; block; block = block->nextFree) reachable++;
   });
-  state.layout.nodes.forEachInUse([&](const Block& block) { reachable += block.state == BlockState::Claimed ? 1 : 0; });
+  reachable += state.aliases.mappings + state.aliases.byLastUse.size();
+  state.layout.nodes.forEachInUse([&](const Block& block) {
+    reachable += block.state == BlockState::Claimed || block.state == BlockState::Piece ? 1 : 0;
+  });
   require(reachable == state.layout.nodes.inUse(), "no block is lost");
 }
 
@@ -136,6 +201,7 @@ void validate(PoolState& state) {
   validateBlocks(state);
   validateLiveCounts(state);
   validateReservedCounts(state);
+  validateAliases(state);
   validateLanes(state);
 }
 
@@ -144,13 +210,19 @@ std::vector<BlockView> listBlocks(Guarded<PoolState>& guarded) {
   std::vector<std::shared_ptr<Stream>> streams;
   {
     const auto state = guarded.lock();
-    state->layout.nodes.forEachInUse([&](const Block& block) {
-      if (isHole(block) || block.size == 0) return;
+    const auto show = [&](const Block& home, const Block& block, Bytes requested) {
       const BlockState shown = block.state == BlockState::Claimed ? BlockState::Free : block.state;
-      views.push_back({block.address, block.size, shown == BlockState::Live ? block.requested() : 0, shown,
-                       block.sizeClass, !block.before || isHole(*block.before), state->ranges.contains(block.address),
-                       kDefaultStream, shown == BlockState::Live && block.uses ? block.uses->maxBytes : 0});
+      views.push_back({home.address, home.size, requested, shown, home.sizeClass, !home.before || isHole(*home.before),
+                       state->ranges.contains(home.address), kDefaultStream, &home == &block ? 0 : block.address,
+                       shown == BlockState::Live && block.uses ? block.uses->maxBytes : 0});
       streams.push_back(shown == BlockState::Pending ? nullptr : state->layout.lanes[block.lane].stream);
+    };
+    state->layout.nodes.forEachInUse([&](const Block& block) {
+      if (isHole(block) || block.size == 0 || block.state == BlockState::Piece) return;
+      Bytes left = block.state == BlockState::Live ? block.requested() : 0;
+      if (block.sizeClass != SizeClass::Stitched) return show(block, block, left);
+      for (const Block* piece = block.uses->pieces; piece; left = minusOrZero(left, piece->size), piece = piece->nextFree)
+        show(*piece, block, std::min(left, piece->size));
     });
   }
   for (std::size_t i = 0; i < views.size(); i++) {

@@ -14,10 +14,12 @@ struct BlockView {
   bool startsSegment;  // or a mapped stretch of a range
   bool inRange;
   StreamHandle stream;
-  Bytes maxBytes;  // of a live block that is resizable, or else 0
+  Address stitchedAt;  // for a piece of a stitched block, that block's address; or else 0
+  Bytes maxBytes;      // of a live block that is resizable, or else 0
 };
 
-// Every block with memory behind it, by address.
+// Every block with memory behind it, by home address. A stitched block shows as its pieces, which are live and share
+// out its request.
 std::vector<BlockView> listBlocks(Guarded<PoolState>& guarded);
 
 // Throws std::logic_error naming the first invariant that does not hold.

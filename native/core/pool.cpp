@@ -3,6 +3,7 @@
 #include "core/grow/miss.h"
 #include "core/grow/obtainable.h"
 #include "core/grow/resizing.h"
+#include "core/grow/stitching.h"
 #include "core/release/eviction.h"
 
 namespace cuda_allocator {
@@ -18,6 +19,33 @@ Block* Pool::allocate(Bytes bytes, const std::shared_ptr<Stream>& stream) {
   if (bytes > 0 && isForGraph(stream)) return serveMiss(bytes, stream, {.forGraph = true});
   Block* hit = takeCached(bytes, stream && !stream->isDefault() ? stream.get() : nullptr);
   return hit ? hit : serveMiss(bytes, stream);
+}
+
+Block* Pool::allocateLasting(Bytes bytes, const std::shared_ptr<Stream>& stream) {
+  return serveMiss(bytes, stream, {.forGraph = isForGraph(stream), .lasting = true});
+}
+
+Block* Pool::takeFromAlias(Bytes bytes, const Stream* stream) {
+  Block* block = nullptr;
+  {
+    const auto state = state_.lock();
+    Lane* lane = state->layout.lanes.find(stream);
+    const SizeClass sizeClass = policy::classify(bytes, state->thresholds);
+    if (!lane || (state->takesAllClean(*lane) && state->layout.lanes[kCleanLane].hasFree())) return nullptr;
+    const bool withClean = !policy::givesUpOwnCache(state->layout.lanes, *lane, sizeClass);
+    const FreeMap free(state->layout, *lane, policy::usableBy(sizeClass), policy::kCandidates, withClean);
+    Run run;
+    block = takeStitched(*state, *lane, free, bytes, policy::kCandidates, run);
+  }
+  return block ? discardAtHome(block) : nullptr;
+}
+
+Block* Pool::discardAtHome(Block* block) noexcept {
+  if (handlesKeepBytes_ || block->sizeClass != SizeClass::Stitched) return block;
+  Memory& memory = *state_.lock()->memory;
+  for (const Block* piece = block->uses->pieces; piece; piece = piece->nextFree)
+    memory.discard(piece->address, piece->size);
+  return block;
 }
 
 bool Pool::isForGraph(const std::shared_ptr<Stream>& stream) {
@@ -50,7 +78,7 @@ Block* Pool::allocateResizable(Bytes bytes, Bytes maxBytes, const std::shared_pt
   if (bytes > maxBytes) throw std::out_of_range("Expected maxByteLength to be at least the size");
   if (maxBytes > kLargestSize) throw std::out_of_range("Expected maxByteLength to be at most 128 TiB");
   if (maxBytes == 0) return allocate(0, stream);
-  auto uses = std::make_unique<OtherUses>(OtherUses{.maxBytes = maxBytes});
+  auto uses = std::make_unique<OtherUses>();
   Block* block = nullptr;
   try {
     block = serveMiss(std::max<Bytes>(bytes, 1), stream, {.maxBytes = maxBytes, .forGraph = isForGraph(stream)});
@@ -59,7 +87,8 @@ Block* Pool::allocateResizable(Bytes bytes, Bytes maxBytes, const std::shared_pt
     block = allocate(maxBytes, stream);  // all at once, as on segments
   }
   const auto state = state_.lock();
-  block->uses = uses.release();
+  if (!block->uses) block->uses = uses.release();
+  block->uses->maxBytes = maxBytes;
   setLength(*state, *block, bytes);
   return block;
 }
@@ -104,7 +133,7 @@ Block* Pool::serveMiss(Bytes bytes, const std::shared_ptr<Stream>& stream, const
   const std::unique_ptr<Pool, decltype(afterMiss)> howeverItEnds(this, afterMiss);
   relocator_.ensureAwake();
   Miss miss(state_, releaser_, owner_, bytes, stream && !stream->isDefault() ? stream : nullptr, extras);
-  if (Block* block = miss.serve()) return block;
+  if (Block* block = miss.serve()) return discardAtHome(block);
   if (closed()) throw PoolClosed();
   if (state_.lock()->presence == Presence::Asleep) throw asleepError();
   throw OutOfMemory();
@@ -127,6 +156,10 @@ void Pool::freeSlowly(Block* block, FreeCause cause) {
   const bool retaining = state_.lock()->retaining;
   if (retaining && usedByCapture(state_, *block, cause)) {
     if (const auto state = state_.lock(); state->retaining) moveToGraphLane(*state, *block);
+  }
+  if (!handlesKeepBytes_ && block->sizeClass == SizeClass::Stitched) {
+    Memory& memory = *state_.lock()->memory;
+    memory.discard(block->address, block->size);
   }
   freeBehindFences(state_, block, cause);
   maintenance_.wakeIfNeeded();

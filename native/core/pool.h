@@ -4,6 +4,7 @@
 
 #include "core/grow/request.h"
 #include "core/inspect.h"
+#include "core/policy/stitching.h"
 #include "core/release/other_streams.h"
 #include "core/relocate/relocator.h"
 #include "core/support/errors.h"
@@ -26,6 +27,8 @@ class Pool {
   // Throws OutOfMemory, PoolClosed, WrongState or BackendError, and then has lost nothing but cache.
   Block* allocate(Bytes bytes, const std::shared_ptr<Stream>& stream);
 
+  // For a block that is known to live long.
+  Block* allocateLasting(Bytes bytes, const std::shared_ptr<Stream>& stream);
   // A block that resize() can grow to `maxBytes` at the same address. Without virtual memory it takes them all at once.
   Block* allocateResizable(Bytes bytes, Bytes maxBytes, const std::shared_ptr<Stream>& stream);
   // Throws as allocate() does, or std::out_of_range, and then the block is as it was. Shrinking waits for no stream.
@@ -46,7 +49,7 @@ class Pool {
         const Bytes size = block->size;
         state->endLife(lane, *block, cause);
         Block* merged = state->layout.makeFree(lane, block);
-        if (!state->hasTooMuchCached()) [[likely]]
+        if (state->accounts.excess() == 0) [[likely]]
           return;
         if (!trimAfterFree(*state, merged, size)) return;
         freed = true;
@@ -113,14 +116,21 @@ class Pool {
 
  private:
   CUDA_ALLOCATOR_INLINE Block* takeCached(Bytes bytes, const Stream* stream) {
-    const auto state = state_.lock();
-    Lane* lane = state->layout.lanes.find(stream);
-    if (!lane) return nullptr;
-    const SizeClass sizeClass = policy::classify(bytes, state->thresholds);
-    if (Block* block = state->takeCached(*lane, sizeClass, bytes, FreeIndex::kQuickProbes)) [[likely]]
-      return block;
-    return state->takeCleanOnHit(*lane, sizeClass, bytes);
+    {
+      const auto state = state_.lock();
+      Lane* lane = state->layout.lanes.find(stream);
+      if (!lane) return nullptr;
+      const SizeClass sizeClass = policy::classify(bytes, state->thresholds);
+      if (Block* block = state->takeCached(*lane, sizeClass, bytes, FreeIndex::kQuickProbes)) [[likely]]
+        return block;
+      if (Block* block = state->takeCleanOnHit(*lane, sizeClass, bytes)) return block;
+      if (state->aliases.mappings == 0 || !policy::isStitched(sizeClass)) return nullptr;
+    }
+    return takeFromAlias(bytes, stream);
   }
+  Block* takeFromAlias(Bytes bytes, const Stream* stream);
+  // Where each address of a handle has pages of its own, a stitched block keeps only those that it uses.
+  Block* discardAtHome(Block* block) noexcept;
   // Whether the stream is capturing. Throws if it is, and the pool does not retain.
   bool isForGraph(const std::shared_ptr<Stream>& stream);
   Block* serveMiss(Bytes bytes, const std::shared_ptr<Stream>& named, const Extras& extras = {});
@@ -132,6 +142,7 @@ class Pool {
 
   Guarded<PoolState> state_;
   PoolOwner& owner_;
+  const bool handlesKeepBytes_ = state_.lock()->traits.handlesKeepBytes;
   Releaser releaser_{state_, owner_};
   Maintenance maintenance_{state_, releaser_, owner_};
   Timers timers_{state_, maintenance_, owner_};

@@ -22,6 +22,12 @@ PoolPtr standInFor(ManagedPool& closed) {
   return pool;
 }
 
+Address allocateInto(BuffersByAddress& table, const PoolPtr& pool, Bytes bytes, const std::shared_ptr<Stream>& stream) {
+  const Work* work = Work::onThisThread();
+  if (!work || work->kind != Work::Kind::Load) return table.allocate(pool, bytes, stream, kLabel);
+  return table.allocate(pool, bytes, stream, kLabel, [&] { return pool->allocateLasting(bytes, stream, kLabel); });
+}
+
 }  // namespace
 
 void SessionMemory::switchTo(const PoolPtr& pool, bool oneThread) {
@@ -93,18 +99,18 @@ Address SessionMemory::allocateBeyondLimit(Bytes bytes) noexcept {
 }
 
 Address SessionMemory::allocateFrom(const PoolPtr& pool, Bytes bytes, StreamHandle handle, BuffersByAddress& table) {
-  if (kind_ == BackendKind::Host) return table.allocate(pool, std::max(bytes, bytes + kHostOverread), nullptr, kLabel);
+  if (kind_ == BackendKind::Host) return allocateInto(table, pool, std::max(bytes, bytes + kHostOverread), nullptr);
 
   if (const std::shared_ptr<Stream> stream = sessionStream(*pool, handle)) {
     if (Work* work = Work::onThisThread()) work->noteStream(pool, stream);
     const Stream::Visit visit(*stream, handle);
-    return table.allocate(pool, bytes, stream, kLabel);
+    return allocateInto(table, pool, bytes, stream);
   }
 
   // The pool may hand a stream memory that others still use, and make it wait for them. The sessions' streams are not
   // ordered behind ours, so the host waits too.
   const std::shared_ptr<Stream> stream = handOverStream(*pool);
-  const Address address = table.allocate(pool, bytes, stream, kLabel);
+  const Address address = allocateInto(table, pool, bytes, stream);
   try {
     const StreamHandle own = *stream->handle();
     if (!stream->device().streamIdle(own)) stream->device().synchronizeStream(own);

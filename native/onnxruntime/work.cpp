@@ -33,8 +33,8 @@ Work::Failure describeFailure(const PoolPtr& pool, Bytes bytes) noexcept {
 
 Work* Work::onThisThread() { return oldestOnThisThread; }
 
-Work::Work(bool parallel, const Feed* caller, std::function<void()> interrupt)
-    : parallel_(parallel), caller_(caller), interrupt_(std::move(interrupt)) {
+Work::Work(Kind kind, bool parallel, const Feed* caller, std::function<void()> interrupt)
+    : kind(kind), parallel_(parallel), caller_(caller), interrupt_(std::move(interrupt)) {
   const std::lock_guard lock(works().mutex);
   position_ = works().oldestFirst.insert(works().oldestFirst.end(), this);
   if (!oldestOnThisThread) oldestOnThisThread = this;

@@ -21,9 +21,14 @@ class Work {
     bool wentBeyondLimit = false;
   };
 
+  enum class Kind : std::uint8_t {
+    Load,  // what it allocates is mostly the model's weights
+    Other,
+  };
+
   // Make it on the thread that will do the work, which takes its works in that order. `caller` is the feed of the
   // thread that will be given its failure. `interrupt` is called on any thread.
-  Work(bool parallel, const Feed* caller, std::function<void()> interrupt = nullptr);
+  Work(Kind kind, bool parallel, const Feed* caller, std::function<void()> interrupt = nullptr);
   ~Work();
   Work(const Work&) = delete;
   Work& operator=(const Work&) = delete;
@@ -41,6 +46,8 @@ class Work {
   // Does nothing, and returns false, if it is safe to throw. `othersMayBeParallel` is about the sessions that have no
   // Work.
   static bool failLater(const PoolPtr& pool, Bytes bytes, bool othersMayBeParallel) noexcept;
+
+  const Kind kind;
 
  private:
   const bool parallel_;

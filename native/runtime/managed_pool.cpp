@@ -43,6 +43,12 @@ std::vector<PoolPtr> ManagedPool::othersOnDevice() const {
   return pools;
 }
 
+Block* ManagedPool::allocateLasting(Bytes bytes, const std::shared_ptr<Stream>& stream, std::string_view label) {
+  Block* block = Pool::allocateLasting(bytes, stream);
+  if (recorded()) Recorder::instance().allocated(block->address, {bytes, ordinal, stream.get(), label});
+  return block;
+}
+
 Block* ManagedPool::allocateResizable(Bytes bytes, Bytes maxBytes, const std::shared_ptr<Stream>& stream,
                                       std::string_view label) {
   Block* block = Pool::allocateResizable(bytes, maxBytes, stream);
@@ -79,10 +85,15 @@ void ManagedPool::freeWithoutThrowing(Block* block, FreeCause cause) noexcept {
 
 void ManagedPool::recordLiveBuffers() {
   if (!recorded()) return;
+  std::map<Address, std::pair<Bytes, Bytes>> lengths;  // now, and at most
   for (const BlockView& block : blocks()) {
-    if (block.state == BlockState::Live)
-      Recorder::instance().allocated(block.address, {block.requested, ordinal, nullptr, "", block.maxBytes});
+    if (block.state != BlockState::Live) continue;
+    auto& [length, most] = lengths[block.stitchedAt != 0 ? block.stitchedAt : block.address];
+    length += block.requested;
+    most = block.maxBytes;
   }
+  for (const auto& [address, each] : lengths)
+    Recorder::instance().allocated(address, {each.first, ordinal, nullptr, "", each.second});
 }
 
 void ManagedPool::released(Bytes size) noexcept {

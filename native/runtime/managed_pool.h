@@ -35,6 +35,7 @@ class ManagedPool final : private PoolOwner, public Pool {
       Recorder::instance().allocated(block->address, {bytes, ordinal, stream.get(), label});
     return block;
   }
+  Block* allocateLasting(Bytes bytes, const std::shared_ptr<Stream>& stream, std::string_view label);
   Block* allocateResizable(Bytes bytes, Bytes maxBytes, const std::shared_ptr<Stream>& stream,
                            std::string_view label = {});
   Block* allocateCustom(Bytes bytes, const std::shared_ptr<Stream>& stream,

@@ -28,7 +28,7 @@ const CONFORMANCE = 'Do the conformance cases pass, with virtual memory and with
 /** @type {Record<string, Step[]>} */
 const PARTS = {
   memory: [
-    ...probes('moves'),
+    ...probes('aliases'),
     ...ALL_CHECKS.map(({ name }) => node(`Does the self-test's "${name}" pass?`, 30, 'steps/self-test.js', name)),
     ...probes('across-handles'),
     ...probes('captures'),
@@ -37,6 +37,7 @@ const PARTS = {
   ],
   costs: [
     node("What do the driver's calls cost?", 90, 'steps/call-costs.js'),
+    node('Is a stitched buffer as fast as a plain one?', 30, 'steps/stitched-speed.js'),
     ...[...WORKLOADS.keys()].map((name) => node(`How long does ${name} take?`, 50, 'steps/workload.js', name)),
     benchmark('How long do an alloc and a free of 4 MiB take (`bench`)?', ['resnet'], ({ hotLoop, baselines }) =>
       [...hotLoop.results.filter(({ setting }) => setting === 'default'), ...baselines.allocators]

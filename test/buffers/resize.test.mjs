@@ -6,6 +6,7 @@ import { afterEach, beforeEach, expect, onTestFinished, test } from 'vitest';
 import { ca, fresh, GiB, KiB, leftovers, MiB, sim, thrownBy, validate } from '../support/harness.js';
 import { runCli } from '../support/programs.js';
 import { distinct, endOtherLibrary, foreignStream } from '../support/streams.js';
+import { until } from '../support/waiting.js';
 
 beforeEach(() => fresh({ capacity: GiB }));
 afterEach(endOtherLibrary);
@@ -87,12 +88,13 @@ test('a loop of resizable buffers reuses their addresses and memory', () => {
   expect([sim.handleOperations(), sim.usage().ranges]).toEqual([operations, 1]);
 });
 
-test('among many live ones, and with a maximum that keeps rising, addresses and memory stay bounded', () => {
+test('among many live ones, and with a maximum that keeps rising, addresses and memory stay bounded', async () => {
   const live = Array.from({ length: 40 }, () => marked(8 * MiB, { maxByteLength: '80GiB' }));
   for (const buffer of live) buffer.resize(MiB);
   for (let round = 0; round < 2000; round++) ca.alloc(MiB, { maxByteLength: 40 * GiB + round * 2 * MiB }).free();
-  expect(sim.usage().ranges).toBeLessThanOrEqual(live.length + 2);
-  expect(sim.usage().bytes).toBeLessThanOrEqual((live.length * 8 + 4) * MiB);
+  // Each range that was too short keeps 2 MiB, until the pool is a thirty-second over its demand.
+  await until(() => sim.usage().ranges <= live.length + 6);
+  expect(sim.usage().bytes).toBeLessThanOrEqual((live.length * 8 + 12) * MiB);
 });
 
 test('it survives compact(), sleep() and wake(), and cannot resize while asleep', async () => {

@@ -98,8 +98,8 @@ describe('the self-test', () => {
     expect(stdout.match(/^ {2}passed/gm)).toHaveLength(27);
   });
 
-  it('finds the moved handles on a driver whose mapping waits for the GPU', () => {
-    const { stdout } = node(['scripts/gpu-check/steps/self-test.js', 'moved handles'], { SIM_SET_ACCESS_WAITS: '1' });
+  it('checks a stitched buffer on a driver whose mapping waits for the GPU', () => {
+    const { stdout } = node(['scripts/gpu-check/steps/self-test.js', 'stitched buffer'], { SIM_SET_ACCESS_WAITS: '1' });
     expect(JSON.parse(stdout)).toMatchObject({ answer: 'virtual memory: passed', result: 'ok' });
   });
 

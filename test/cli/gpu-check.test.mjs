@@ -33,10 +33,10 @@ const failing = (name, code) => ({ setup: `sim.failCall({ name: '${name}', code:
 
 describe.concurrent('a probe fails', () => {
   it.for([
-    ['moves', 'driver', WAITS, /waited for a kernel.* 0 wrong/],
-    ['moves', 'pool', WAITS, /waited for a kernel/],
-    ['moves', 'driver', LOSES_A_WRITE, /returned during.* 2 wrong/],
-    ['moves', 'pool', LOSES_A_WRITE, /returned during.* 2 wrong/],
+    ['aliases', 'driver', WAITS, /waited for a kernel.* 0 wrong/],
+    ['aliases', 'pool', WAITS, /waited for a kernel/],
+    ['aliases', 'driver', LOSES_A_WRITE, /returned during.* 1 wrong/],
+    ['aliases', 'pool', LOSES_A_WRITE, /returned during.* 1 wrong/],
     ['captures', 'second-thread', failing('cuStreamEndCapture', 901), /CAPTURE_INVALIDATED/],
     ['across-handles', 'copy-2d', failing('cuMemcpy2DAsync_v2', 1), /cuMemcpy2DAsync_v2 returned 1/],
   ])('%s, %s: %#', async ([file, name, options, answer]) => {

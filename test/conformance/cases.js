@@ -410,7 +410,7 @@ const cases = {
     assert.deepEqual([stats.reservedBytes, stats.driverAllocs, stats.driverFrees], [reservedBytes, driverAllocs, 0]);
   },
 
-  'a retaining allocator runs out of memory where another would rearrange it'(mode) {
+  'a retaining allocator serves a request across gaps only by stitching them'(mode) {
     const allocateAcrossGaps = (retain) => {
       const pool = open(mode, { retain, limit: '96MiB' });
       const buffers = Array.from({ length: 4 }, () => pool.alloc(24 * MiB));
@@ -418,7 +418,8 @@ const cases = {
       return pool.alloc(40 * MiB);
     };
     assert.equal(allocateAcrossGaps(false).byteLength, 40 * MiB);
-    assert.throws(() => allocateAcrossGaps(true), { code: 'ERR_OUT_OF_MEMORY', advice: /retaining/ });
+    if (mode.virtualMemory) assert.equal(allocateAcrossGaps(true).byteLength, 40 * MiB);
+    else assert.throws(() => allocateAcrossGaps(true), { code: 'ERR_OUT_OF_MEMORY', advice: /retaining/ });
   },
 
   'a shared buffer opens in its own process as the same bytes'(mode) {

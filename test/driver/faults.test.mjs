@@ -44,14 +44,19 @@ const scenarios = {
       for (const size of [KiB, 3 * MiB, 21 * MiB]) stamped(stamps, size);
     },
   },
-  'moving idle memory on a full device': {
+  'stitching idle memory on a full device, and giving it back': {
     calls: ['cuMemUnmap|cuMemFree_v2'],
     prepare(stamps) {
       const buffers = Array.from({ length: 4 }, () => stamped(stamps, 22 * MiB));
       buffers[0].free();
       buffers[2].free();
     },
-    run: (stamps) => stamped(stamps, 40 * MiB),
+    run(stamps) {
+      const stitched = stamped(stamps, 40 * MiB);
+      checkStamps(stamps);
+      stitched.free();
+      ca.emptyCache();
+    },
   },
   'a scope, with part of its work unscoped': {
     calls: ['cuMemCreate|cuMemAlloc_v2', 'cuMemRelease|cuMemFree_v2'],
@@ -297,17 +302,13 @@ describe.each([
 });
 
 // The driver keeps a released handle's memory until its last unmap, so an early release would make reservedBytes too low.
-test('a moved handle is not released while the unmap of its old address keeps failing', async () => {
+test('a handle is not released while the unmap of one of its addresses keeps failing', async () => {
   for (let times = 1; times <= 60; times++) {
     fresh({ capacity: 96 * MiB }, { collect: false });
-    scenarios['moving idle memory on a full device'].prepare(new Map());
+    scenarios['stitching idle memory on a full device, and giving it back'].prepare(new Map());
     sim.startLog();
     sim.failCall({ name: 'cuMemUnmap', code: 999, times });
-    try {
-      ca.alloc(24 * MiB);
-    } catch (error) {
-      assert.equal(error.code, 'ERR_OUT_OF_MEMORY');
-    }
+    ca.alloc(40 * MiB);
     ca.freeAll();
     ca.emptyCache();
     await eventually(() => assert.equal(sim.usage().bytes, 0));

@@ -89,7 +89,7 @@ describe('access survives', () => {
     sim.releaseAfter(handle, 20, 1);
   }
 
-  test('a move', () => {
+  test('an alias', () => {
     const pool = new ca.Allocator({ peers: [1] });
     const buffers = Array.from({ length: 4 }, () => pool.alloc(22 * MiB));
     for (const buffer of [buffers[0], buffers[2]]) buffer.free();

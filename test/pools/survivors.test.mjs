@@ -94,7 +94,7 @@ test('a job with room to spare keeps its cache from run to run', () => {
     run();
     expect(ca.stats().cachedBytes).toBeGreaterThanOrEqual(850 * MiB);
   }
-  expect(sim.calls().cuMemUnmap).toBeGreaterThan(0); // it did have to move handles
+  expect(sim.calls().cuMemMap).toBeGreaterThan(sim.calls().cuMemCreate); // it did have to stitch
 });
 
 test.each([

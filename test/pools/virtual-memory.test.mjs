@@ -53,13 +53,13 @@ describe('where virtual memory does not work', () => {
 describe.each([
   ['growing', () => [marked(4 * MiB)], ['cuMemCreate', 'cuMemMap', 'cuMemSetAccess']],
   [
-    'moving idle handles',
+    'stitching idle handles',
     () => {
       const checks = Array.from({ length: 8 }, (_, mark) => marked(8 * MiB, mark));
       for (const index of [1, 3, 5, 7]) checks[index].buffer.free();
       return checks.filter(({ buffer }) => !buffer.freed);
     },
-    ['cuMemMap', 'cuMemSetAccess', 'cuMemUnmap'],
+    ['cuMemAddressReserve', 'cuMemMap', 'cuMemSetAccess'],
   ],
 ])('a failure half way through %s', (_, prepare, names) => {
   const faults = names.flatMap((name) => [2, 999].flatMap((code) => [true, 'auto'].map((mode) => [name, code, mode])));

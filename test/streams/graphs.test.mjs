@@ -133,7 +133,7 @@ describe.each(MODES)('with %s', (_, virtualMemory) => {
     await until(() => sim.usage().bytes === 0);
   });
 
-  test('its own shortage moves nothing, and says why', () => {
+  test("its own shortage leaves a graph's memory alone, and says why", () => {
     const [pool, stream] = [retaining({ limit: 96 * MiB }), new ca.Stream()];
     const buffers = Array.from({ length: 4 }, () => pool.alloc(22 * MiB, { stream }));
     const graph = sim.captureGraph(stream.handle, () => {
@@ -142,7 +142,7 @@ describe.each(MODES)('with %s', (_, virtualMemory) => {
         buffer.free();
       }
     });
-    expect(thrownBy(() => pool.alloc(40 * MiB, { stream })).advice).toMatch(/retaining allocator cannot move/);
+    expect(thrownBy(() => pool.alloc(40 * MiB, { stream })).advice).toMatch(/retaining allocator cannot give back/);
     sim.launchGraph(graph, stream.handle);
   });
 

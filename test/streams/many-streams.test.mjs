@@ -56,8 +56,9 @@ test('one idle stream among many busy ones gives up its cache within a few misse
   fresh();
   const streams = busyStreamsWithCaches(100);
   sim.release(streams[57].handle);
-  const buffers = Array.from({ length: 14 }, () => ca.alloc(2 * MiB));
-  expect(ca.stats().reservedBytes).toBeLessThanOrEqual((100 + buffers.length - 1) * 2 * MiB);
+  const { address } = ca.snapshot().segments[0].blocks[57];
+  const { cacheMisses } = ca.stats();
+  while (ca.alloc(2 * MiB).address !== address) expect(ca.stats().cacheMisses - cacheMisses).toBeLessThan(14);
 });
 
 test.each([

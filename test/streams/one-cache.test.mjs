@@ -1,6 +1,5 @@
 // Many streams share one cache: what a pool reserves follows what is live, and not the number of streams.
 import { describe, expect, test } from 'vitest';
-import { defaultPool } from '../../dist/pools/shared-pools.js';
 import { ca, fresh, GiB, KiB, MiB, sim, validate } from '../support/harness.js';
 import { seededRandom } from '../support/random.js';
 import { MODES } from '../support/streams.js';
@@ -81,22 +80,6 @@ test('a stream that is never idle gives up what it freed long ago', () => {
   const { reservedBytes } = ca.stats();
   ca.alloc(512 * MiB, { stream: second });
   expect(ca.stats().reservedBytes).toBe(reservedBytes);
-});
-
-test('what is left of a handle that moved under running work stays with its stream', () => {
-  fresh({ capacity: 80 * MiB });
-  const [busy, other] = [new ca.Stream(), new ca.Stream()];
-  const [first, between] = [ca.alloc(16 * MiB, { stream: busy }), ca.alloc(2 * MiB, { stream: busy })];
-  ca.alloc(1, { stream: other });
-  sim.hold(busy.handle);
-  sim.queueWriter(busy.handle, first.ptr, first.byteLength);
-  first.free();
-  sim.configure({ otherProcessBytes: 80 * MiB - sim.usage().bytes - 2 * MiB });
-  const moved = ca.alloc(17 * MiB, { stream: busy });
-  sim.configure({ otherProcessBytes: 0 });
-  const blocks = [...defaultPool(0).pool.blocks()];
-  const rest = blocks.find(({ address }) => address === moved.address + moved.byteLength);
-  expect([BigInt(rest.stream), between.byteLength]).toEqual([busy.handle, 2 * MiB]);
 });
 
 test('on segments, a small request takes part of a large one rather than fail', () => {

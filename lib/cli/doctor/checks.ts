@@ -41,32 +41,28 @@ function splits(rig: Rig): void {
   payloads.verify(buffers);
 }
 
-function movedHandles(rig: Rig): void {
+function stitchedBuffer(rig: Rig): void {
   const { driver, pool, payloads } = rig;
-  const mark = 0xa5;
   const buffers = Array.from({ length: 4 }, () => written(rig, LIMIT / 4));
   driver.busyWait(0n, DELAY_MS);
   for (const buffer of [buffers[0], buffers[2]]) {
     payloads.check(buffer);
-    buffer.fill(mark);
     buffer.free();
   }
-  // The pool is at its limit and neither gap is large enough. Only memory that moved still has the mark.
-  const joined = pool.alloc(LIMIT / 2);
-  // Once the work has ended, as it has if the driver's calls waited for it, the pool may replace some handles instead.
-  const mayReplace = driver.streamIdle(0n);
-  void joined.address; // until that is read, unwritten bytes read as zero
-  const bytes = joined.read();
-  const page = Buffer.alloc(2 * MiB, mark);
-  const marked = Array.from({ length: bytes.length / page.length }, (_, index) =>
-    page.equals(bytes.subarray(index * page.length, (index + 1) * page.length)),
-  );
-  expect(
-    mayReplace ? marked.includes(true) : !marked.includes(false),
-    'the new address does not show the memory that moved',
-  );
-  payloads.write(joined);
-  payloads.verify([buffers[1], buffers[3], joined]);
+  // The pool is at its limit and neither gap is large enough, so it maps both a second time, side by side.
+  const stitched = pool.alloc(LIMIT / 2);
+  const seed = payloads.write(stitched);
+  payloads.verify([buffers[1], buffers[3], stitched]);
+
+  // These two take the same memory at its first addresses, in either order.
+  stitched.free();
+  const halves = [pool.alloc(LIMIT / 4), pool.alloc(LIMIT / 4)].map((half) => {
+    void half.address; // until that is read, unwritten bytes read as zero
+    return half.read(new Uint32Array(half.byteLength / 4));
+  });
+  const showsHalf = (half: number): boolean =>
+    halves.some((words) => words.every((word, index) => word === patternWord(seed, half * words.length + index)));
+  expect(showsHalf(0) && showsHalf(1), 'what a kernel wrote through an alias is not at its home addresses');
 }
 
 function streams(rig: Rig): void {
@@ -203,7 +199,7 @@ function headroom({ driver, pool }: Rig): void {
 export const CHECKS: readonly Check[] = [
   { name: 'kernels', run: kernels },
   { name: 'splits', run: splits },
-  { name: 'moved handles', needsVirtualMemory: true, run: movedHandles },
+  { name: 'stitched buffer', needsVirtualMemory: true, run: stitchedBuffer },
   { name: 'streams', run: streams },
   { name: 'pinned copies', run: pinnedCopies },
   { name: 'emptyCache', run: emptyCache },

@@ -20,20 +20,32 @@ function clip(label: string | undefined): string | undefined {
 
 export function layoutOf(segments: readonly Segment[]): Layout {
   const blocks = segments.flatMap((segment) => segment.blocks);
-  const holders = holdersOf(blocks.filter(isLive));
+  const buffers = buffersOf(blocks.filter(isLive));
+  const holders = holdersOf(buffers.values());
   const others = holders.slice(HOLDERS);
   const grain = blocks.length > MAP_RESOLUTION ? sum(blocks, ({ size }) => size) / MAP_RESOLUTION : 0;
   return {
     segments: segments.length,
     largestFreeBytes: blocks.reduce((most, { state, size }) => (state === 'inactive' ? Math.max(most, size) : most), 0),
-    spans: spansOf(segments, grain),
+    spans: spansOf(segments, grain, buffers),
     holders: holders.slice(0, HOLDERS).map((holder) => ({ ...holder, label: clip(holder.label) })),
     otherHolders: { buffers: sum(others, ({ buffers }) => buffers), bytes: sum(others, ({ bytes }) => bytes) },
   };
 }
 
+/** By address. The pieces of a stitched buffer are joined. */
+function buffersOf(live: readonly Block[]): Map<number, Block> {
+  const buffers = new Map<number, Block>();
+  for (const block of live) {
+    const address = block.stitched_at ?? block.address;
+    const requested_size = block.requested_size + (buffers.get(address)?.requested_size ?? 0);
+    buffers.set(address, block.stitched_at === undefined ? block : { ...block, requested_size });
+  }
+  return buffers;
+}
+
 /** Joins neighbours smaller than `grain`, so that the page's size does not grow with the number of buffers. */
-function spansOf(segments: readonly Segment[], grain: number): Span[] {
+function spansOf(segments: readonly Segment[], grain: number, buffers: Map<number, Block>): Span[] {
   const spans: Span[] = [];
   for (const [index, segment] of segments.toSorted((a, b) => a.address - b.address).entries()) {
     for (const block of segment.blocks) {
@@ -50,12 +62,13 @@ function spansOf(segments: readonly Segment[], grain: number): Span[] {
       if (!isLive(block)) continue;
       span.label = span.liveBytes === 0 || span.label === label ? label : undefined;
       span.liveBytes += block.size;
+      if (block.stitched_at !== undefined) span.pieceOf = buffers.get(block.stitched_at)?.requested_size;
     }
   }
   return spans;
 }
 
-function holdersOf(live: readonly Block[]): Holder[] {
+function holdersOf(live: Iterable<Block>): Holder[] {
   const holders = new Map<string | number, Holder>();
   for (const block of live) {
     const label = labelOf(block);

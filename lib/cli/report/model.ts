@@ -66,6 +66,8 @@ export interface Span {
   liveBytes: number;
   pendingBytes: number;
   label?: string;
+  /** For a block that is a piece of a stitched buffer, the length of that buffer. */
+  pieceOf?: number;
 }
 
 /** Live buffers that share a label or, having none, a size. */

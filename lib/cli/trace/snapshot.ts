@@ -10,7 +10,7 @@ import { formatCount, LIMITS } from './limits.js';
 export const SNAPSHOT_FILTER: Filter = {
   keys: new Set([
     ...['segments', 'device_traces', 'device', 'stream', 'blocks', 'address', 'size', 'requested_size', 'state'],
-    ...['action', 'addr', 'frames', 'filename', 'line', 'name', 'total_size', 'segment_pool_id'],
+    ...['action', 'addr', 'frames', 'filename', 'line', 'name', 'total_size', 'segment_pool_id', 'stitched_at'],
   ]),
   prune(key: string, list: Value[]): void {
     if (key === 'frames') keepTellingFrame(list);
@@ -96,11 +96,15 @@ function liveAtEnd(segments: Dict[]): Map<number, Map<Name, Block>> {
       if (typeof block.state !== 'string') throw bad(block.state, 'state', where, 'text');
       if (block.state === 'active_allocated') {
         // Before PyTorch 2.1, a block had no address of its own.
-        const address = handle(block.address ?? whole(segment.address, 'address', where) + offset, 'address', where);
+        const home = block.address ?? whole(segment.address, 'address', where) + offset;
+        // In our own snapshots, the pieces of a stitched buffer add up to it.
+        const address = handle(block.stitched_at ?? home, 'address', where);
         const live = devices.get(device) ?? new Map<Name, Block>();
-        if (live.has(address)) throw new DataError(`${where}: two live blocks have the address ${address}`);
+        if (live.has(address) && block.stitched_at === undefined) {
+          throw new DataError(`${where}: two live blocks have the address ${address}`);
+        }
         live.set(address, {
-          bytes: whole(block.requested_size ?? size, 'requested_size', where),
+          bytes: (live.get(address)?.bytes ?? 0) + whole(block.requested_size ?? size, 'requested_size', where),
           stream: handle(segment.stream ?? 0, 'stream', where),
           label: labelOf(block.frames),
         });

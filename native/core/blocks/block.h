@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <initializer_list>
 #include <memory>
 #include <vector>
 
@@ -16,14 +17,29 @@ inline constexpr Bytes kLargestSize = Bytes{1} << 47;
 // Blocks of different classes never share a segment or a range.
 enum class SizeClass : std::uint8_t {
   Small,
-  Medium,     // only under virtual memory
   Resizable,  // at the start of a range of its own, into which it can grow
+  Alias,      // the mappings and holes of an alias
+  Lasting,    // known to live long, as a model's weights do; only under virtual memory
+  Medium,     // only under virtual memory
   Large,
   Whole,     // reached splitThreshold: a segment of its own, cached unsplit
   Recycled,  // reached recycleThreshold, or is shared: a segment of its own, never cached
+  Stitched,  // has addresses in an alias and no neighbours; its memory is its pieces'
   Empty,     // no bytes and a null address
 };
-inline constexpr std::size_t kCachedClasses = 5;
+inline constexpr std::size_t kCachedClasses = 7;
+
+class SizeClasses {
+ public:
+  constexpr SizeClasses(std::initializer_list<SizeClass> classes) {
+    for (const SizeClass each : classes) bits_ |= 1U << static_cast<unsigned>(each);
+  }
+  constexpr bool has(SizeClass sizeClass) const { return ((bits_ >> static_cast<unsigned>(sizeClass)) & 1U) != 0; }
+  constexpr bool empty() const { return bits_ == 0; }
+
+ private:
+  unsigned bits_ = 0;
+};
 
 enum class BlockState : std::uint8_t {
   Spare,  // an unused node
@@ -31,6 +47,8 @@ enum class BlockState : std::uint8_t {
   Free,     // in its lane's index
   Pending,  // in the pool's pending list
   Claimed,  // set aside by a miss that is growing the pool
+  Piece,    // the home of part of a live stitched block
+  Mapping,  // addresses that an alias has for one handle, or for those to come
 };
 
 using LaneId = std::uint16_t;
@@ -48,6 +66,7 @@ struct Block {
   Block* after;
   union {
     Block* previousFree;
+    Address home;  // of a mapping's handle
     // Not bit-fields: the holder reads the request while other threads change `uncountedAt`.
     struct {
       std::uint32_t requestedLow;
@@ -56,7 +75,7 @@ struct Block {
     } live;
   };
   union {
-    Block* nextFree;  // also chains the blocks of one pending entry
+    Block* nextFree;  // also chains the blocks of one pending entry, or the pieces of a stitched block
     OtherUses* uses;  // while live: work on other streams that touches it, or null
   };
 

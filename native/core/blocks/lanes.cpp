@@ -46,6 +46,7 @@ void Lanes::endGraphLanes() noexcept {
 
 std::unique_ptr<Lane> Lanes::remove(LaneId id) noexcept {
   if (find(byId_[id]->stream.get()) == byId_[id].get()) byStream_.erase(byId_[id]->stream.get());
+  lastFound_ = {};
   const std::size_t place = byId_[id]->place;
   namedCursor_ = place;  // the last lane takes that place, and must not be skipped
   (named_[place] = named_.back())->place = place;

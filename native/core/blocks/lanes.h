@@ -19,8 +19,9 @@ class Lanes {
   // A null stream is the default stream.
   Lane* find(const Stream* stream) {
     if (!stream) return default_;
+    if (stream == lastFound_.first) return lastFound_.second;
     const auto found = byStream_.find(stream);
-    return found == byStream_.end() ? nullptr : found->second;
+    return found == byStream_.end() ? nullptr : (lastFound_ = *found).second;
   }
   Lane* findForGraphs(const Stream* stream) {
     const auto found = forGraphs_.find(stream);
@@ -62,6 +63,7 @@ class Lanes {
   Lane* firstWithCache(std::size_t from, std::optional<SizeClass> sizeClass) noexcept;
 
   Lane* default_ = nullptr;
+  std::pair<const Stream*, Lane*> lastFound_;  // spares most hits the hash table's division
   std::vector<std::unique_ptr<Lane>> byId_;
   std::unordered_map<const Stream*, Lane*> byStream_;
   std::unordered_map<const Stream*, Lane*> forGraphs_;

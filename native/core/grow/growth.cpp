@@ -9,7 +9,10 @@ namespace cuda_allocator {
 Growth::Growth(Guarded<PoolState>& state, Releaser& releaser, Request& request, Effort effort)
     : state_(state), releaser_(releaser), request_(request), effort_(effort) {
   const auto locked = state_.lock();
-  locked->history.noteDemand(locked->accounts.count().allocatedBytes + request_.size());
+  // Resizable blocks share no page, so the rest of each one's last is part of the demand.
+  const bool wholePages = request_.sizeClass == SizeClass::Resizable;
+  const Bytes inUse = wholePages ? locked->backings.heldBytes() : locked->accounts.count().allocatedBytes;
+  locked->history.noteDemand(inUse + request_.size());
   keepsHeadroom_ = locked->settings.headroom > 0;
   asksDriver_ = keepsHeadroom_ || (!locked->traits.lazy && effort_ != Effort::Regardless);
 }
@@ -32,7 +35,7 @@ Block* Growth::advance() {
 
 policy::Situation Growth::situation(const PoolState& state) const {
   const Accounts& accounts = state.accounts;
-  return {state.page, accounts.held(), accounts.room(deviceRoom_), accounts.maxCached(), state.history};
+  return {state.page, accounts.held(), accounts.room(deviceRoom_), accounts.maxCached(), state.history.demand, policy::hasManyStreams(state.layout.lanes)};
 }
 
 Bytes Growth::toEvict(const PoolState& state) const {
@@ -46,10 +49,10 @@ Bytes Growth::deviceShortfall(const PoolState& state) const {
   return minusOrZero(missing_ + headroomDeficit_ + state.accounts.count().reservedBytes, deviceRoom_);
 }
 
-Bytes Growth::evictOwn(PoolState& state, Bytes wanted, std::optional<SizeClass> except) const {
+Bytes Growth::evictOwn(PoolState& state, Bytes wanted, SizeClasses spared) const {
   Bytes evicted = 0;
   for (Lane* lane : {&state.layout.lanes[kCleanLane], &request_.lane}) {
-    if (evicted < wanted) evicted += evictFromLane(state, *lane, wanted - evicted, Fate::Release, except);
+    if (evicted < wanted) evicted += evictFromLane(state, *lane, wanted - evicted, Fate::Release, spared);
   }
   return evicted;
 }

@@ -11,8 +11,9 @@ namespace cuda_allocator {
 
 enum class Effort : std::uint8_t {
   Quick,
-  Thorough,    // look at every idle handle for one to move, and make room
+  Thorough,    // look at all the free memory for some to stitch, and make room
   Regardless,  // also disregard the free bytes that the driver reports, unless there is headroom to keep
+  LastResort,  // only stitch, from the memory of any class
 };
 
 class Growth {
@@ -44,7 +45,7 @@ class Growth {
   virtual Block* grow() = 0;
   policy::Situation situation(const PoolState& state) const;
   // Evicts from the memory that this request could have used, and returns how much.
-  Bytes evictOwn(PoolState& state, Bytes wanted, std::optional<SizeClass> except = std::nullopt) const;
+  Bytes evictOwn(PoolState& state, Bytes wanted, SizeClasses spared = {}) const;
   void finishReleases(Bytes bytes);
 
   Guarded<PoolState>& state_;

@@ -8,6 +8,7 @@
 #include "core/grow/segment_growth.h"
 #include "core/policy/shortage.h"
 #include "core/policy/streams.h"
+#include "core/release/alias_release.h"
 #include "core/release/eviction.h"
 #include "core/support/errors.h"
 
@@ -21,7 +22,7 @@ std::atomic<unsigned> missesRunning = 0;
 }  // namespace
 
 Request Miss::begin(PoolState& state, Bytes bytes, const std::shared_ptr<Stream>& stream, const Extras& extras) {
-  const bool resizable = extras.extends || (extras.maxBytes > 0 && state.virtualMemory);
+  const bool resizable = extras.extends || (extras.maxBytes > policy::kLargestSmallRequest && state.virtualMemory);
   if (!resizable) bytes = std::max(bytes, extras.maxBytes);
   const Counters& count = state.accounts.count();
   if (state.closed) throw PoolClosed();
@@ -33,7 +34,8 @@ Request Miss::begin(PoolState& state, Bytes bytes, const std::shared_ptr<Stream>
   Lane& lane = extras.extends ? lanes[extras.extends->lane] : lanes.findOrAdd(stream, extras.forGraph);
   lane.misses++;
   state.misses++;
-  const SizeClass sizeClass = extras.custom ? SizeClass::Recycled : policy::classify(bytes, state.thresholds);
+  const auto classify = extras.lasting ? policy::classifyLasting : policy::classify;
+  const SizeClass sizeClass = extras.custom ? SizeClass::Recycled : classify(bytes, state.thresholds);
   return {lane, *state.memory, resizable ? SizeClass::Resizable : sizeClass, bytes, extras};
 }
 
@@ -47,7 +49,7 @@ Miss::Miss(Guarded<PoolState>& state, Releaser& releaser, PoolOwner& owner, Byte
 Miss::~Miss() {
   --missesRunning;
   try {
-    // Unmaps where handles have moved from, if the stream is done there.
+    // Unmaps the aliases that it dropped, if the stream is done there.
     releaser_.poll(request_.lane.stream.get());
     releaser_.run(Fate::Undo);
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the background does it
@@ -96,16 +98,16 @@ Block* Miss::serveInShortage() {
   releaseEverything();
   if (Block* block = grow(Effort::Regardless)) return block;
   releaseEverything();  // what that got before the driver refused
-  return reuse_.fromLargeSegments();
+  if (Block* block = reuse_.fromOtherClasses()) return block;
+  if (!state_.lock()->virtualMemory || policy::usableBy(request_.sizeClass).empty()) return nullptr;
+  if (Block* block = grow(Effort::LastResort)) return block;
+  releaseEverything();
+  return nullptr;
 }
 
 void Miss::tidyUp() {
   Stream* stream = request_.lane.stream.get();
   if (stream && stream->foreign()) stream->mark();  // it is alive now, so catch up on collected frees
-  if (std::exchange(state_.lock()->restarting, false)) {
-    startEmptying(*state_.lock());  // what has been freed since the job ended
-    releaser_.runAll();
-  }
   removeUnusedLanes(state_, policy::kStreamsPerMiss, false);
   releaser_.poll(stream);
   releaser_.run(Fate::Undo, request_.size());
@@ -125,7 +127,6 @@ Block* Miss::takeFromOtherPools() {
     const Reclaimed got =
         owner_.reclaimFromOtherPools(policy::wantedFromOtherPools(deviceShortfall_, restarts_ + tries));
     if (got.bytes == 0 && got.fences.empty()) break;
-    state_.lock()->history.noteSharing();
     if (got.bytes < deviceShortfall_) waitFor(got.fences);
     if (Block* block = grow(Effort::Quick)) return block;
   }
@@ -140,6 +141,7 @@ void Miss::evict(PoolState& state, Bytes wanted) {
 
 void Miss::releaseEverything() {
   evict(*state_.lock(), kUnlimited);
+  dropUnusedAliases(*state_.lock(), Fate::Undo);
   releaser_.runAll();
   if (releaser_.waitForPending(false)) releaser_.runAll();
 }

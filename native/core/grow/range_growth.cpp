@@ -7,10 +7,8 @@ namespace cuda_allocator {
 // One handle on its way into the span, with all the host memory that its success or failure will need.
 struct RangeGrowth::Piece {
   Bytes size = 0;
-  Block* source = nullptr;  // where the handle is now; null for a new one
-  std::shared_ptr<Handle> handle;
+  std::shared_ptr<Handle> handle = std::make_shared<Handle>();
   Backings::Prepared backing;
-  std::optional<PendingList::Prepared> unmapSource;
   PendingList::Prepared undo;
 };
 
@@ -19,7 +17,7 @@ RangeGrowth::RangeGrowth(Guarded<PoolState>& state, Releaser& releaser, Request&
 
 Block* RangeGrowth::grow() {
   try {
-    return fillSpan();
+    return place();
   } catch (const BackendError& error) {
     abandon();
     releaser_.run(Fate::Undo);
@@ -54,29 +52,107 @@ bool RangeGrowth::fallBackToSegments(const BackendError& error) {
   return true;
 }
 
-Block* RangeGrowth::fillSpan() {
-  if (!span_.first) {
-    if (effort_ != Effort::Quick) {
-      const std::vector<Fence> work = fencesOf(state_.lock()->layout.lanes[request_.lane.id]);
-      search_ = policy::searchInShortage(!work.empty() && !work.front().stream->reached(work.front().ticket));
-    }
-    claimSpan();
-    if (!span_.first) {
-      setback_ = Setback::Obstructed;
-      return nullptr;
-    }
-    releaseOtherClasses();
+Block* RangeGrowth::place() {
+  if (page_ == 0) {
+    page_ = VirtualSource(request_.memory).page(policy::kSmallestPage);
+    state_.lock()->page = page_;
   }
-  while (missing_ > 0) {
+  nextPiece_ = page_;
+  for (;;) {
+    if (!span_.first) {
+      Stitching stitching(state_, request_);
+      if (Block* block = choose(*state_.lock(), stitching)) return block;
+      if (stitching.claimed()) {
+        if (Block* block = tryStitching(stitching)) return block;
+        continue;
+      }
+      if (!span_.first && (request_.extras.extends || (effort_ == Effort::LastResort && lacking_ == 0))) {
+        setback_ = request_.extras.extends ? Setback::Obstructed : Setback::Refused;
+        return nullptr;
+      }
+      if (!span_.first) addRange();
+      next_ = span_.first;
+      missing_ = std::max(span_.unmapped, lacking_);
+      releaseOtherClasses();
+    }
+    if (!fillSpan()) return nullptr;
+    const auto state = state_.lock();
+    if (lacking_ > 0) {
+      unclaim(*state);
+      continue;
+    }
+    state->layout.nodes.ensure(1);
+    if (span_.unmapped > 0 && !request_.extras.extends) state->accounts.countMiss();
+    return serveFromSpan(*state, request_, std::exchange(span_.first, nullptr), span_.end);
+  }
+}
+
+// Returns a block that an alias holds as it is. Or else it claims the pieces to stitch, or a span, if there is one.
+Block* RangeGrowth::choose(PoolState& state, Stitching& stitching) {
+  const bool lastResort = effort_ == Effort::LastResort;
+  const SizeClasses usable = policy::usableBy(request_.sizeClass, lastResort);
+  policy::Span span = findSpan(state);
+  const Bytes unmapped = span.first ? span.unmapped : roundUp(request_.size(), page_);
+  std::optional<policy::Stitch> stitch;
+  if (unmapped > 0 && mayStitch_ && !state.refusing && (lastResort || policy::isStitched(request_.sizeClass))) {
+    const std::size_t most = effort_ == Effort::Quick ? policy::kCandidates : ~std::size_t{0};
+    const FreeMap free(state.layout, request_.lane, usable, most, true);
+    Run run;
+    if (Block* block = takeStitched(state, request_.lane, free, request_.bytes, most, run)) return block;
+    stitch = planStitch(state, free, std::move(run), unmapped);
+    if (stitch && stitch->lacking == 0) stitching.claim(state, free, *stitch);
+  }
+  lacking_ = stitch ? stitch->lacking : 0;
+  if (stitch || (lastResort && unmapped > 0))
+    span = lacking_ > 0 ? policy::findHole(state.layout, request_.sizeClass, lacking_, page_) : policy::Span{};
+  state.layout.nodes.ensure(2);
+  if (span.first) span.first = state.layout.claimSpan(span.first, span.begin, span.end);
+  span_ = span;
+  return nullptr;
+}
+
+// Nothing if the request is better served at home, by mapping `unmapped` bytes.
+std::optional<policy::Stitch> RangeGrowth::planStitch(const PoolState& state, const FreeMap& free, Run begun,
+                                                      Bytes unmapped) const {
+  const policy::Situation now = situation(state);
+  // A retaining pool drops no alias, so past their bound it makes one only if it must.
+  const bool reluctant = state.retaining && policy::hasTooManyAliases(state.aliases, state.backings);
+  if (effort_ == Effort::Quick && lacking_ == 0 && (reluctant || policy::overBudget(unmapped, now) == 0))
+    return std::nullopt;
+  policy::Stitch stitch = policy::planStitch(free, state.backings, std::move(begun), request_.size(), page_);
+  bool wanted = policy::worthStitching(request_.sizeClass, unmapped, stitch.lacking, now);
+  if (effort_ == Effort::LastResort) wanted = stitch.lacking <= now.room;
+  // If new handles have brought it no nearer, another thread is taking them or the search does not see them.
+  if (lacking_ > 0) wanted = stitch.lacking < lacking_;
+  return wanted ? std::optional(std::move(stitch)) : std::nullopt;
+}
+
+// Where addresses or mappings run short, the request can still be served at home.
+Block* RangeGrowth::tryStitching(Stitching& stitching) {
+  try {
+    return stitching.finish();
+  } catch (const NoAddresses&) {
+    mayStitch_ = false;
+  } catch (const BackendError& error) {
+    if (!error.outOfMemory()) throw;
+    mayStitch_ = false;
+  }
+  return nullptr;
+}
+
+// Returns false if there is no room for a handle.
+bool RangeGrowth::fillSpan() {
+  for (;;) {
+    {
+      const auto state = state_.lock();
+      while (next_->lane != kHoleLane && next_->end() < span_.end) next_ = next_->after;
+      if (next_->lane != kHoleLane) return true;
+    }
     Piece piece;
-    if (!planPiece(*state_.lock(), piece)) return nullptr;
-    if (!piece.source && !createHandle(piece)) return nullptr;
+    if (!planPiece(*state_.lock(), piece)) return false;
+    if (!createHandle(piece)) return false;
     mapPiece(piece);
   }
-  const auto state = state_.lock();
-  state->layout.nodes.ensure(1);
-  if (span_.unmapped > 0 && !request_.extras.extends) state->accounts.countMiss();
-  return serveFromSpan(*state, request_, std::exchange(span_.first, nullptr), span_.end);
 }
 
 policy::Span RangeGrowth::findSpan(const PoolState& state) const {
@@ -86,45 +162,26 @@ policy::Span RangeGrowth::findSpan(const PoolState& state) const {
   return policy::findVacantRange(state.layout, state.ranges, lane, request_.size(), extras.maxBytes, page_);
 }
 
-void RangeGrowth::claimSpan() {
-  if (page_ == 0) {
-    page_ = VirtualSource(request_.memory).page(policy::kSmallestPage);
-    state_.lock()->page = page_;
-  }
-  nextPiece_ = page_;
-  Bytes rangeSize = 0;
-  {
-    const auto state = state_.lock();
-    Layout& layout = state->layout;
-    layout.nodes.ensure(2);
-    span_ = findSpan(*state);
-    if (span_.first) {
-      span_.first = layout.claimSpan(span_.first, span_.begin, span_.end);
-    } else if (request_.sizeClass == SizeClass::Resizable) {
-      if (!request_.extras.extends) rangeSize = policy::resizableRangeSize(request_.extras.maxBytes, page_);
-    } else {
-      rangeSize = policy::rangeSize(request_.size(), state->accounts.count().reservedBytes,
-                                    state->accounts.count().limitBytes, page_);
-    }
-  }
-  if (rangeSize > 0) addRange(rangeSize);
-  next_ = span_.first;
-  missing_ = span_.unmapped;
-}
-
+// Memory that the request cannot use passes to its class by going back to the driver.
 void RangeGrowth::releaseOtherClasses() {
+  if (missing_ == 0 || request_.sizeClass == SizeClass::Small) return;
   Bytes evicted = 0;
   {
     const auto state = state_.lock();
-    const Bytes wanted = policy::toReleaseVoluntarily(missing_, situation(*state));
-    evicted = evictOwn(*state, wanted, request_.sizeClass);
-    state->history.voluntaryReleases += evicted;
+    const SizeClasses usable = policy::usableBy(request_.sizeClass);
+    evicted = evictOwn(*state, policy::overBudget(missing_, situation(*state)),
+                       usable.empty() ? SizeClasses{SizeClass::Small} : usable);
   }
   finishReleases(evicted);
 }
 
 // Claims the span at the start of a new range.
-void RangeGrowth::addRange(Bytes size) {
+void RangeGrowth::addRange() {
+  const Bytes length = lacking_ > 0 ? lacking_ : roundUp(request_.size(), page_);
+  const Counters count = state_.lock()->accounts.count();
+  const Bytes size = request_.sizeClass == SizeClass::Resizable
+                         ? policy::resizableRangeSize(request_.extras.maxBytes, page_)
+                         : policy::rangeSize(length, count.reservedBytes, count.limitBytes, page_);
   const VirtualSource source(request_.memory);
   const Address start = source.reserve(size, page_);
   try {
@@ -132,7 +189,6 @@ void RangeGrowth::addRange(Bytes size) {
     Layout& layout = state->layout;
     layout.nodes.ensure(2);
     state->ranges.add(start, size);
-    const Bytes length = roundUp(request_.size(), page_);
     Block* hole = layout.makeFree(layout.lanes[kHoleLane], layout.addRegion(start, size, request_.sizeClass));
     span_ = {layout.claim(hole, start, start + length), start, start + length, length};
   } catch (const std::bad_alloc&) {
@@ -141,38 +197,21 @@ void RangeGrowth::addRange(Bytes size) {
   }
 }
 
-// Chooses the handle for the span's next hole, and leaves `next_` as the block that it will stand behind.
-// Returns false if no idle handle fits there and there is no room for a new one.
+// Sizes the handle for the hole `next_`, and leaves that as the block that the handle will stand behind.
+// Returns false if there is no room for it.
 bool RangeGrowth::planPiece(PoolState& state, Piece& piece) {
   Layout& layout = state.layout;
-  while (next_->lane != kHoleLane) next_ = next_->after;
   const Bytes gap = next_->size;
   const Block* beyond = next_->after;
   const Bytes hole = gap + (beyond && beyond->isFreeIn(kHoleLane) ? beyond->size : 0);
+  const Bytes offset = next_->address - (request_.extras.extends ? request_.extras.extends->address : span_.begin);
   const policy::Situation now = situation(state);
-  const bool mustMove = missing_ > now.room;
-  if (mustMove && !state.retaining) state.history.restartBelow = policy::restartBelow(now);
-  policy::IdleHandle idle;
-  if (!state.retaining && (mustMove || policy::prefersMove(missing_, now))) {
-    for (const Lane* lane : {&layout.lanes[kCleanLane], &request_.lane}) {
-      if (!idle.within)
-        idle = policy::findHandleToMove(state.backings, *lane, {request_.sizeClass, gap, hole}, now, search_);
-    }
-  }
-  if (!idle.within && now.room < page_) return false;
+  if (now.room < page_) return false;
 
-  piece.size = idle.within ? idle.backing->size : policy::handleSize(request_.sizeClass, gap, hole, now);
-  piece.handle = idle.within ? idle.backing->handle : std::make_shared<Handle>();
+  piece.size = policy::handleSize(request_.sizeClass, gap, hole, offset, now);
   piece.backing = state.backings.prepare(piece.size, piece.handle);
-  if (idle.within) piece.unmapSource.emplace(fencesOf(layout.lanes[idle.within->lane]));
-  layout.nodes.ensure(4);
-
-  if (idle.within) {
-    piece.source = layout.claim(idle.within, idle.backing->address, idle.backing->end());
-    state.history.voluntaryMoves += mustMove ? 0 : 1;
-  } else {
-    state.accounts.ask(piece.size);
-  }
+  layout.nodes.ensure(2);
+  state.accounts.ask(piece.size);
   if (piece.size > gap) {
     layout.claim(next_->after, next_->end(), next_->address + piece.size);
     layout.absorbNext(next_);
@@ -201,7 +240,6 @@ bool RangeGrowth::createHandle(Piece& piece) {
   }
 }
 
-// A moved handle is mapped at both addresses until the stream is done with the old one, so that nobody waits.
 void RangeGrowth::mapPiece(Piece& piece) {
   bool mapped = false;
   std::exception_ptr failure;
@@ -214,16 +252,11 @@ void RangeGrowth::mapPiece(Piece& piece) {
   const auto state = state_.lock();
   Accounts& accounts = state->accounts;
   piece.handle->references++;
-  state.notify();  // the claim on the source ends below
   if (mapped) accounts.mapped();
-  if (!piece.source) {
-    accounts.answered(piece.size);
-    accounts.reserved(piece.size);
-    state->history.handlesCreated++;
-  }
+  accounts.answered(piece.size);
+  accounts.reserved(piece.size);
   if (failure) {
-    if (piece.source) state->layout.makeFree(state->layout.lanes[piece.source->lane], piece.source);
-    if (!piece.source) accounts.leaving(piece.size);
+    accounts.leaving(piece.size);
     piece.undo->handle = piece.handle;
     piece.undo->mapped = mapped;
     next_->nextFree = nullptr;
@@ -233,14 +266,8 @@ void RangeGrowth::mapPiece(Piece& piece) {
   }
   state->virtualMemoryProven = true;
   state->backings.add(std::move(piece.backing), next_->address);
-  next_->lane =
-      piece.source ? piece.source->lane : (state->takesAllClean(request_.lane) ? request_.lane.id : kCleanLane);
+  next_->lane = state->takesAllClean(request_.lane) ? request_.lane.id : kCleanLane;
   missing_ = minusOrZero(missing_, piece.size);
-  if (!piece.source) return;
-  state->backings.remove(piece.source->address);
-  (*piece.unmapSource)->handle = piece.handle;
-  piece.source->nextFree = nullptr;
-  makePending(*state, *piece.unmapSource, Fate::Undo, piece.source);
 }
 
 void RangeGrowth::abandon() noexcept {
@@ -251,7 +278,12 @@ void RangeGrowth::abandon() noexcept {
 void RangeGrowth::unclaim(PoolState& state) noexcept {
   for (Block *block = std::exchange(span_.first, nullptr), *next = nullptr; block; block = next) {
     next = block->end() < span_.end ? block->after : nullptr;
-    if (block->state == BlockState::Claimed) state.layout.makeFree(state.layout.lanes[block->lane], block);
+    if (block->state != BlockState::Claimed) continue;
+    if (block->lane == kHoleLane) {
+      makeHole(state, block);
+    } else {
+      state.layout.makeFree(state.layout.lanes[block->lane], block);
+    }
   }
 }
 

@@ -1,8 +1,9 @@
-// Growth in a range: claim a span of free blocks and holes, and put a new or an idle handle behind each hole.
+// Growth under virtual memory. It claims a span of free blocks and holes, and puts a new handle behind each hole. Or, in
+// a pool that holds enough, it stitches the idle handles together, after creating what they lack.
 #pragma once
 
 #include "core/grow/growth.h"
-#include "core/policy/moves.h"
+#include "core/grow/stitching.h"
 
 namespace cuda_allocator {
 
@@ -15,20 +16,24 @@ class RangeGrowth final : public Growth {
   struct Piece;
 
   Block* grow() override;
-  Block* fillSpan();
+  Block* place();
   bool fallBackToSegments(const BackendError& error);
-  void releaseOtherClasses();
+  Block* choose(PoolState& state, Stitching& stitching);
+  std::optional<policy::Stitch> planStitch(const PoolState& state, const FreeMap& free, Run begun, Bytes unmapped) const;
+  Block* tryStitching(Stitching& stitching);
   policy::Span findSpan(const PoolState& state) const;
-  void claimSpan();
-  void addRange(Bytes size);
+  void addRange();
+  void releaseOtherClasses();
+  bool fillSpan();
   bool planPiece(PoolState& state, Piece& piece);
   bool createHandle(Piece& piece);
   void mapPiece(Piece& piece);
   void abandon() noexcept;
   void unclaim(PoolState& state) noexcept;
 
-  policy::Search search_ = policy::Search::Quick;
   Bytes page_ = 0;
+  bool mayStitch_ = true;
+  Bytes lacking_ = 0;  // for an alias; if any, the span is to hold some of that and not the request
   policy::Span span_;      // its blocks are claimed
   Block* next_ = nullptr;  // the first of them that may be a hole
 };

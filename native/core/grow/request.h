@@ -12,6 +12,7 @@ struct Extras {
   Bytes newLength = 0;       // of that block
   CustomSegment* custom = nullptr;
   bool forGraph = false;  // its stream is capturing
+  bool lasting = false;   // it is known to live long
 };
 
 struct Request {

@@ -29,10 +29,13 @@ Block* Reuse::fromAnyFit() {
   return state->takeCached(request_.lane, request_.sizeClass, request_.bytes, FreeIndex::kEveryBlock);
 }
 
-Block* Reuse::fromLargeSegments() {
+Block* Reuse::fromOtherClasses() {
   const auto state = state_.lock();
-  if (!policy::mayUseLargeSegment(request_.sizeClass, state->virtualMemory)) return nullptr;
-  return state->takeCached(request_.lane, SizeClass::Large, request_.bytes, FreeIndex::kEveryBlock);
+  for (const SizeClass other : {SizeClass::Small, SizeClass::Medium, SizeClass::Lasting, SizeClass::Large}) {
+    if (!policy::usableBy(request_.sizeClass, true).has(other)) break;
+    if (Block* block = state->takeCached(request_.lane, other, request_.bytes, FreeIndex::kEveryBlock)) return block;
+  }
+  return nullptr;
 }
 
 Block* Reuse::fromOwnAndClean() {
@@ -44,7 +47,7 @@ Block* Reuse::fromOwnAndClean() {
   if (!work.empty() && lane.stream->reached(work.front().ticket)) {
     {
       const auto state = state_.lock();
-      const bool all = policy::givesUpEveryClass(state->layout.lanes);
+      const bool all = policy::hasManyStreams(state->layout.lanes);
       offerAll(*state, lane, all ? std::nullopt : std::optional(request_.sizeClass));
     }
     releaser_.poll(lane.stream.get());
@@ -101,7 +104,7 @@ Block* Reuse::fromGraphs() {
   return block;
 }
 
-// Lanes with the request's class come first. The others' handles can still be moved, or given back.
+// Lanes with the request's class come first. The others' handles can still be stitched, or given back.
 Block* Reuse::fromIdleStreams() {
   if (request_.sizeClass == SizeClass::Recycled) return nullptr;
   policy::StreamSearch search(request_.size());

@@ -25,8 +25,7 @@ class Reuse {
 
   // These are for a shortage. They put all clean memory into this stream's lane, where it merges.
   Block* fromAnyFit();
-  // The last resort of a small request.
-  Block* fromLargeSegments();
+  Block* fromOtherClasses();
   // Makes this stream wait for others, and takes their caches. Returns false once there are no more to take.
   bool followBusyStreams(unsigned round);
 

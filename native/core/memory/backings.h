@@ -17,15 +17,27 @@ struct Displacement {
   std::unique_ptr<std::uint8_t[]> bytes;  // of those extents, one after another
 };
 
-// Physical memory under virtual memory.
-struct Handle {
-  MemoryHandle id = 0;
-  // Its backing, and each address that it is still to be unmapped from. Whoever ends the last one releases the handle.
-  unsigned references = 0;
-  std::unique_ptr<Displacement> displaced;
+struct Alias;
+
+struct AliasMapping {
+  Alias* alias;
+  Block* block;
+  bool mapped;
 };
 
-// The unit in which memory moves or goes back to the driver: a mapped handle, or a segment if `handle` is null.
+// Physical memory under virtual memory. It stays at its backing's address, its home, until it is released.
+struct Handle {
+  MemoryHandle id = 0;
+  // Its backing, its aliases, and each address that it is still to be unmapped from. Whoever ends the last one releases
+  // the handle.
+  unsigned references = 0;
+  std::vector<AliasMapping> aliases;
+  std::unique_ptr<Displacement> displaced;
+
+  bool isBeingUnmapped() const { return references > 1 + aliases.size(); }
+};
+
+// The unit in which memory goes back to the driver: a mapped handle, or a segment if `handle` is null.
 struct Backing {
   Address address = 0;
   Bytes size = 0;
@@ -47,6 +59,7 @@ class Backings {
   void remove(Address address) noexcept;
 
   const Map& all() const { return byAddress_; }
+  const Backing& containing(Address address) const { return std::prev(byAddress_.upper_bound(address))->second; }
   // The backings that lie wholly within [begin, end).
   std::pair<Map::const_iterator, Map::const_iterator> within(Address begin, Address end) const;
 

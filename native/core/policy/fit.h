@@ -17,7 +17,7 @@ struct Thresholds {
   Bytes recycle = kUnlimited;
 };
 
-// Segments cannot move, so only there does cutting up a large block strand memory.
+// Segments cannot be stitched, so only there does cutting up a large block strand memory.
 inline Thresholds thresholdsFor(const Settings& settings, bool virtualMemory) {
   return {virtualMemory ? kLargestMediumRequest : 0,
           settings.splitThreshold.value_or(virtualMemory ? kUnlimited : 512 * kMiB), settings.recycleThreshold};
@@ -30,20 +30,23 @@ inline SizeClass classify(Bytes bytes, const Thresholds& thresholds) {
   return bytes <= thresholds.largestMedium ? SizeClass::Medium : SizeClass::Large;
 }
 
+// What lives long is packed by itself, whatever its size, so that it keeps none of the memory that comes and goes.
+inline SizeClass classifyLasting(Bytes bytes, const Thresholds& thresholds) {
+  const SizeClass sizeClass = classify(bytes, thresholds);
+  return thresholds.largestMedium > 0 && sizeClass <= SizeClass::Large ? SizeClass::Lasting : sizeClass;
+}
+
 inline bool growsInRange(SizeClass sizeClass, bool virtualMemory) {
   return sizeClass == SizeClass::Resizable || (virtualMemory && sizeClass <= SizeClass::Large);
 }
 
-// A small buffer would keep a large segment from going back, so it gets part of one only where it would otherwise fail.
-inline bool mayUseLargeSegment(SizeClass request, bool virtualMemory) {
-  return request == SizeClass::Small && !virtualMemory;
-}
-
-// Handles that are small enough for a medium request are small enough for a large one.
-inline bool canServe(SizeClass block, SizeClass request, bool virtualMemory) {
-  if (block == SizeClass::Large && mayUseLargeSegment(request, virtualMemory)) return true;
-  return request <= SizeClass::Large &&
-         (block == request || (block == SizeClass::Medium && request == SizeClass::Large));
+// The memory that a request may use. Handles that are small enough for a medium request are small enough for a large
+// one. As a last resort any will do, although a small buffer then keeps a large handle or segment from going back.
+inline SizeClasses usableBy(SizeClass request, bool lastResort = false) {
+  using enum SizeClass;
+  if (request == Resizable || request > Large) return {};
+  if (lastResort) return {Small, Lasting, Medium, Large};
+  return request == Large ? SizeClasses{Medium, Large} : SizeClasses{request};
 }
 
 // The smallest block that fits. A whole block is not split, so it serves only a request that wastes at most an eighth.

@@ -33,7 +33,7 @@ Span spanFrom(Block* anchor, bool upwards, const Lane& lane, Bytes size, Bytes p
 // Segments cannot merge, so sizes that keep rising would leave a trail of them that nothing fits in.
 Bytes toReleaseBeforeSegment(Bytes size, const Situation& situation) {
   constexpr Bytes kAlwaysAllowed = 32 * kMiB;
-  return minusOrZero(situation.held + size, std::max(kAlwaysAllowed, 4 * situation.history.demand));
+  return minusOrZero(situation.held + size, std::max(kAlwaysAllowed, 4 * situation.demand));
 }
 
 Bytes segmentSize(SizeClass sizeClass, Bytes size, Bytes multiple, const Situation& situation) {
@@ -52,7 +52,7 @@ Bytes segmentSize(SizeClass sizeClass, Bytes size, Bytes multiple, const Situati
 }
 
 // Addresses are finite, and shared with the host, so a pool takes them in step with its use. The steps are large, as
-// blocks cannot merge across ranges. Moves leave holes behind, so in the end a range is larger than the pool's limit.
+// blocks cannot merge across ranges. Releases leave holes, so in the end a range is larger than the pool's limit.
 Bytes rangeSize(Bytes size, Bytes reserved, Bytes limit, Bytes page) {
   constexpr Bytes kStep = 16;
   const Bytes inUse = std::min(roundUp(size, page) + reserved, limit);
@@ -85,6 +85,11 @@ Span findSpan(const Layout& layout, const Lane& lane, SizeClass sizeClass, Bytes
   return best;
 }
 
+Span findHole(const Layout& layout, SizeClass sizeClass, Bytes size, Bytes page) {
+  Block* hole = layout.lanes[kHoleLane].index(sizeClass).find(page);
+  return hole ? Span{hole, hole->address, hole->address + std::min(size, hole->size), std::min(size, hole->size)} : Span{};
+}
+
 Span findSpanAfter(const Block& live, const Lane& lane, Bytes size, Bytes page) {
   return spanFrom(live.after, true, lane, size, page);
 }
@@ -94,42 +99,39 @@ Bytes resizableRangeSize(Bytes maxSize, Bytes page) {
   return roundUp(roundUp(maxSize, std::max<Bytes>(1, std::bit_floor(maxSize) / 4)), page);
 }
 
-// A resizable block is always the first of its range, so a range that begins with a free block or a hole has none.
+// A resizable block is always the first of its range, so a range that begins with a free block has none.
 Span findVacantRange(const Layout& layout, const Ranges& ranges, const Lane& lane, Bytes size, Bytes maxSize,
                      Bytes page) {
-  for (const Lane* each : {&lane, &layout.lanes[kCleanLane], &layout.lanes[kHoleLane]}) {
+  for (const Lane* each : {&lane, &layout.lanes[kCleanLane]}) {
     const FreeIndex& index = each->index(SizeClass::Resizable);
-    Block* block = index.largest();
-    for (unsigned seen = 0; block && seen < kCandidates; block = index.nextSmaller(block)) {
-      if (block->before || ranges.all().at(block->address) < maxSize) continue;
-      seen++;
-      if (const Span span = spanFrom(block, true, lane, size, page); span.first) return span;
+    for (Block* block : {index.find(roundUp(size, page)), index.largest()}) {
+      for (unsigned seen = 0; block && seen < kCandidates; seen++, block = index.nextSmaller(block)) {
+        if (block->before || ranges.all().at(block->address) < maxSize) continue;
+        if (const Span span = spanFrom(block, true, lane, size, page); span.first) return span;
+      }
     }
   }
   return {};
 }
 
-// A live block keeps at most the rest of the handles at its two ends: under 32 MiB for a medium one, and for a large
-// one under 128 MiB, which is at most four times its size.
-Bytes largestHandle(SizeClass sizeClass, Bytes page) {
-  if (sizeClass == SizeClass::Small) return page;
-  return std::max(page, roundDown(sizeClass == SizeClass::Medium ? 16 * kMiB : 2 * kLargestMediumRequest, page));
+// A live block keeps at most the rest of the handles at its two ends: under 32 MiB for a medium one, and under 128 MiB
+// for a large one. The driver's time goes by the handle, so they are that large while there is room to spare. Once the
+// demand is a good part of what the pool may have, what live blocks strand decides whether the job fits.
+Bytes largestHandle(SizeClass sizeClass, const Situation& situation) {
+  if (sizeClass == SizeClass::Small) return situation.page;
+  Bytes largest = 2 * kLargestMediumRequest;
+  if (situation.demand > situation.capacity() / 5 * 3) largest = std::min(largest, situation.capacity() / 192);
+  return std::max(situation.page, roundDown(sizeClass == SizeClass::Medium ? largest / 4 : largest, situation.page));
 }
 
-// The driver's time goes by the handle, so they are large while there is room to spare. Once the pool's demand is a
-// good part of what it may have, what live blocks strand decides whether the job fits, and they shrink.
-Bytes largestNewHandle(SizeClass sizeClass, const Situation& situation) {
-  const Bytes largest = largestHandle(sizeClass, situation.page);
-  if (situation.history.demand <= situation.capacity() / 5 * 3) return largest;
-  const Bytes share = situation.capacity() / (sizeClass == SizeClass::Medium ? 768 : 192);
-  return std::clamp(roundDown(share, situation.page), situation.page, largest);
-}
-
-// A handle fits its gap, unless that would make it tiny beside what the pool already holds.
-Bytes handleSize(SizeClass sizeClass, Bytes gap, Bytes hole, const Situation& situation) {
-  const Bytes least = std::min(situation.held / (sizeClass == SizeClass::Medium ? 64 : 512), situation.maxCached);
-  const Bytes most = std::min({largestNewHandle(sizeClass, situation), situation.room, hole});
-  return std::max(situation.page, roundDown(std::min(std::max(gap, least), most), situation.page));
+// A handle fits its gap, unless that would make it tiny beside what the pool holds. A resizable block's go by how far
+// into it they lie, so that at any length it keeps little more than that length.
+Bytes handleSize(SizeClass sizeClass, Bytes gap, Bytes hole, Bytes offset, const Situation& situation) {
+  const bool resizable = sizeClass == SizeClass::Resizable;
+  const Bytes share = std::min(situation.held / (sizeClass == SizeClass::Medium ? 16 : 48), situation.maxCached);
+  const Bytes wanted = std::max(gap, resizable ? offset / 64 : roundUp(share, situation.page));
+  const Bytes most = std::min({largestHandle(sizeClass, situation), situation.room, hole, resizable ? offset / 8 : hole});
+  return std::max(situation.page, roundDown(std::min(wanted, most), situation.page));
 }
 
 }  // namespace cuda_allocator::policy

@@ -28,17 +28,18 @@ Span findJoinedFit(const Layout& layout, const Lane& lane, SizeClass sizeClass, 
 // The span that needs the fewest new bytes. `first` is null if the ranges are full.
 Span findSpan(const Layout& layout, const Lane& lane, SizeClass sizeClass, Bytes size, Bytes page);
 
+// A place for up to `size` bytes of new handles, which are to be stitched.
+Span findHole(const Layout& layout, SizeClass sizeClass, Bytes size, Bytes page);
+
 Bytes resizableRangeSize(Bytes maxSize, Bytes page);
 // For a resizable block: the `size` bytes after it, unless something is in the way; and a place for a new one.
 Span findSpanAfter(const Block& live, const Lane& lane, Bytes size, Bytes page);
 Span findVacantRange(const Layout& layout, const Ranges& ranges, const Lane& lane, Bytes size, Bytes maxSize,
                      Bytes page);
 
-// No handle of a class is ever larger than the first of these. A new one is at most the second.
-Bytes largestHandle(SizeClass sizeClass, Bytes page);
-Bytes largestNewHandle(SizeClass sizeClass, const Situation& situation);
-
+Bytes largestHandle(SizeClass sizeClass, const Situation& situation);
 // The size of the next handle for a gap. It may run past the gap, but not past the `hole` that the gap begins.
-Bytes handleSize(SizeClass sizeClass, Bytes gap, Bytes hole, const Situation& situation);
+// A resizable block has `offset` bytes before the gap.
+Bytes handleSize(SizeClass sizeClass, Bytes gap, Bytes hole, Bytes offset, const Situation& situation);
 
 }  // namespace cuda_allocator::policy

@@ -11,11 +11,11 @@ inline constexpr std::size_t kMostFruitlessBlocks = 128;
 
 // Calls `release` with a lane's free blocks until it returns false: large before small, as they take fewer calls.
 template <class Release>
-void forEachBlockToRelease(const Lane& lane, std::optional<SizeClass> except, Release release) {
+void forEachBlockToRelease(const Lane& lane, SizeClasses spared, Release release) {
+  using enum SizeClass;
   constexpr Bytes kSmallestBacking = kMiB;
-  for (const SizeClass sizeClass :
-       {SizeClass::Whole, SizeClass::Resizable, SizeClass::Large, SizeClass::Medium, SizeClass::Small}) {
-    if (sizeClass == except) continue;
+  for (const SizeClass sizeClass : {Whole, Resizable, Lasting, Large, Medium, Small}) {
+    if (spared.has(sizeClass)) continue;
     const FreeIndex& index = lane.index(sizeClass);
     // Cutting a block leaves smaller ones, which the walk has still to reach, and touches no other.
     for (Block *block = index.largest(), *next = nullptr; block && block->size >= kSmallestBacking; block = next) {

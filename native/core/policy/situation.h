@@ -8,24 +8,15 @@
 namespace cuda_allocator::policy {
 
 inline constexpr Bytes kSmallestPage = 2 * kMiB;
-// How many blocks, or handles in a block, a search looks at.
+// How many blocks, or aliases, a search looks at.
 inline constexpr unsigned kCandidates = 32;
 
 // Since the cache was last emptied.
 struct History {
   Bytes demand = 0;  // the most that has been allocated at once, counting the request being served
-  std::uint64_t handlesCreated = 0;
-  std::uint64_t voluntaryMoves = 0;
-  Bytes voluntaryReleases = 0;
-  bool sharesDevice = false;  // the pool has taken memory from another
-  bool runsOverlap = false;   // a miss has come upon the cache of a model that was running
-  Bytes restartBelow = 0;     // once less than this is allocated, the cache is emptied: see moves.cpp
+  bool runsOverlap = false;  // a miss has come upon the cache of a model that was running
 
   void noteDemand(Bytes bytes) { demand = std::max(demand, bytes); }
-  void noteSharing() {
-    sharesDevice = true;
-    restartBelow = 0;
-  }
 };
 
 struct Situation {
@@ -33,7 +24,8 @@ struct Situation {
   Bytes held;  // reserved and not on its way back
   Bytes room;  // how much more may be reserved
   Bytes maxCached;
-  History history;
+  Bytes demand;
+  bool manyStreams;
 
   Bytes capacity() const { return held + room; }
 };

@@ -46,14 +46,14 @@ inline bool takesAllClean(const Lanes& lanes, const Lane& lane, const History& h
 // A stream with this many live blocks is likely to use the rest of a new handle or segment too.
 inline bool keepsRestOfGrowth(const Lane& lane) { return lane.liveBlocks >= 8 && !lane.forGraphs; }
 
-// Giving up every class costs a stream a fence for each job, which a few streams' leftovers are not worth.
-inline bool givesUpEveryClass(const Lanes& lanes) { return lanes.namedCount() > 2 * kStreamsPerMiss; }
+inline bool hasManyStreams(const Lanes& lanes) { return lanes.namedCount() > 2 * kStreamsPerMiss; }
 
 // A stream with no live block is between two jobs. If its cache does not suit the next, it gives that up before it
-// takes any other memory, or else each stream would come to keep a block of every size.
+// takes any other memory, or else each stream would come to keep a block of every size. Giving up every class
+// costs it a fence for each job, which a few streams' leftovers are not worth.
 inline bool givesUpOwnCache(const Lanes& lanes, const Lane& lane, SizeClass unfit) {
   if (lane.liveBlocks != 0 || lane.forGraphs) return false;
-  return givesUpEveryClass(lanes) ? lane.hasFree() : unfit <= SizeClass::Whole && !lane.index(unfit).empty();
+  return hasManyStreams(lanes) ? lane.hasFree() : unfit <= SizeClass::Whole && !lane.index(unfit).empty();
 }
 
 // Whether busy streams give up their caches too, to be shared once their present work is done. A stream that is never

@@ -1,6 +1,7 @@
 #include "core/release/eviction.h"
 
 #include "core/policy/release_order.h"
+#include "core/release/alias_release.h"
 
 namespace cuda_allocator {
 namespace {
@@ -13,7 +14,9 @@ Bytes evictFromBlock(PoolState& state, Block* block, Bytes wanted, Fate fate) {
   while (block && evicted < wanted) {
     const Backing* backing = policy::backingToRelease(state.backings, *block);
     if (!backing || (backing->handle && backing->handle.get() == state.handleInUse)) break;
-    PendingList::Prepared entry(fencesOf(lane));
+    const std::vector<Fence> fences = fencesOf(lane);
+    if (backing->handle) unmapFromAliases(state, backing->handle, fences, fate);
+    PendingList::Prepared entry(fences);
     entry->handle = backing->handle;
     if (const Displacement* displaced = backing->handle ? backing->handle->displaced.get() : nullptr) {
       entry->mapped = displaced->mapped;
@@ -29,6 +32,15 @@ Bytes evictFromBlock(PoolState& state, Block* block, Bytes wanted, Fate fate) {
     makePending(state, entry, fate, idle);
   }
   return evicted;
+}
+
+void evictRange(PoolState& state, Block* hole) {
+  PendingList::Prepared entry;
+  entry->isRange = true;
+  state.layout.lanes[kHoleLane].index(hole->sizeClass).remove(hole);
+  state.ranges.remove(hole->address);
+  hole->nextFree = nullptr;
+  makePending(state, entry, Fate::Empty, hole);
 }
 
 template <class Evict>
@@ -102,11 +114,11 @@ void offerCacheOf(Guarded<PoolState>& guarded, const Stream& stream) {
   if (Lane* lane = state->layout.lanes.find(stream.isDefault() ? nullptr : &stream)) offerAll(*state, *lane);
 }
 
-Bytes evictFromLane(PoolState& state, Lane& lane, Bytes wanted, Fate fate, std::optional<SizeClass> except) {
+Bytes evictFromLane(PoolState& state, Lane& lane, Bytes wanted, Fate fate, SizeClasses spared) {
   // Only a voluntary release spares a class, and it is not worth a walk over every block that covers no backing.
-  std::size_t fruitlessLeft = except ? policy::kMostFruitlessBlocks : ~std::size_t{0};
+  std::size_t fruitlessLeft = spared.empty() ? ~std::size_t{0} : policy::kMostFruitlessBlocks;
   Bytes evicted = 0;
-  policy::forEachBlockToRelease(lane, except, [&](Block* block) {
+  policy::forEachBlockToRelease(lane, spared, [&](Block* block) {
     const Bytes more = evictFromBlock(state, block, wanted - evicted, fate);
     evicted += more;
     return evicted < wanted && (more > 0 || --fruitlessLeft > 0);
@@ -136,10 +148,6 @@ void trim(PoolState& state) noexcept {
 }
 
 void trimAfter(PoolState& state, Block* merged, Bytes added) noexcept {
-  if (state.jobHasEnded()) {
-    state.restarting = true;
-    return unlessHostMemoryIsShort([&] { startEmptying(state); });
-  }
   const Bytes excess = state.accounts.excess();
   if (excess == 0) return;
   const auto couldJoin = [&](const Block* other) {
@@ -158,6 +166,7 @@ void startEmptying(PoolState& state) {
   for (Pending& entry : state.pending.waitingForReuse()) entry.releaseAfterReuse = true;
   for (Pending& entry : state.pending.ready(Fate::Reuse)) entry.releaseAfterReuse = true;
   evictFromLane(state, state.layout.lanes[kCleanLane], kUnlimited, Fate::Empty);
+  dropUnusedAliases(state, Fate::Empty);
   evictEmptyRanges(state);
 }
 
@@ -175,15 +184,15 @@ void evictEmptyRanges(PoolState& state) {
   for (FreeIndex& holes : state.layout.lanes[kHoleLane].free) {
     for (Block *hole = holes.largest(), *next = nullptr; hole; hole = next) {
       next = holes.nextSmaller(hole);
-      if (hole->before || hole->after) continue;
-      PendingList::Prepared entry;
-      entry->isRange = true;
-      holes.remove(hole);
-      state.ranges.remove(hole->address);
-      hole->nextFree = nullptr;
-      makePending(state, entry, Fate::Empty, hole);
+      if (!hole->before && !hole->after) evictRange(state, hole);
     }
   }
+}
+
+void makeHole(PoolState& state, Block* block, bool anyRange) noexcept {
+  Block* hole = state.layout.makeFree(state.layout.lanes[kHoleLane], block);
+  const bool ownRange = hole->sizeClass == SizeClass::Resizable || hole->sizeClass == SizeClass::Alias;
+  if (!hole->before && !hole->after && (ownRange || anyRange)) unlessHostMemoryIsShort([&] { evictRange(state, hole); });
 }
 
 void removeUnusedLanes(Guarded<PoolState>& guarded, std::size_t count, bool evenIfOpen) {

@@ -20,17 +20,20 @@ void offerCacheOf(Guarded<PoolState>& guarded, const Stream& stream);
 
 // These send idle backings on their way to the driver until `wanted` bytes have gone, and return how many did.
 Bytes evictFromLane(PoolState& state, Lane& lane, Bytes wanted, Fate fate = Fate::Release,
-                    std::optional<SizeClass> except = std::nullopt);
+                    SizeClasses spared = {});
 Bytes evictFromAnyLane(PoolState& state, Bytes wanted);
 
 // Evicts what is over the limit or over maxCached. If host memory is short, it stays cached.
 void trim(PoolState& state) noexcept;
-// The same, after `added` bytes have become part of the free block `merged`. At the end of a job it evicts everything.
+// The same, after `added` bytes have become part of the free block `merged`.
 void trimAfter(PoolState& state, Block* merged, Bytes added) noexcept;
 
 // Sends all that is idle now on its way to the driver. What is freed later is cached as usual.
 void startEmptying(PoolState& state);
 void evictEmptyRanges(PoolState& state);
+// For addresses with nothing behind them. A range that was one buffer's or one alias's goes once it is all a hole, and
+// `anyRange` says that of the others too.
+void makeHole(PoolState& state, Block* block, bool anyRange = false) noexcept;
 // Lets a retaining pool give memory back once these fences, and the work now on its own streams, are reached.
 void endRetentionBehind(PoolState& state, std::vector<Fence>& fences);
 

@@ -15,6 +15,28 @@ bool mayTouch(const Stream& stream, bool allocatedOn, FreeCause cause) {
          (cause == FreeCause::Unvouched && !allocatedOn);
 }
 
+// Fences that have been reached move to `ended`, as they may hold a stream's last reference.
+void noteLastUse(Alias& alias, const Lane& lane, const std::vector<Fence>& fences, std::vector<Fence>& ended) {
+  std::vector<Fence>& uses = alias.lastUses;
+  for (const Fence& fence : fences) keepLatest(uses, fence);
+  keepLatest(uses, {lane.stream, lane.stream->ticket()});
+  for (std::size_t i = uses.size(); i-- > 0;) {
+    if (!uses[i].stream->knownReached(uses[i].ticket)) continue;
+    ended.push_back(uses[i]);
+    uses.erase(uses.begin() + static_cast<std::ptrdiff_t>(i));
+  }
+}
+
+// Returns the chain of blocks that have a freed block's memory.
+Block* memoryOf(PoolState& state, Block* block, const OtherUses* uses) noexcept {
+  block->nextFree = nullptr;
+  if (block->sizeClass != SizeClass::Stitched) return block;
+  for (const Block* piece = uses->pieces; piece; piece = piece->nextFree) state.backings.letGo(*piece);
+  uses->alias->buffers--;
+  state.layout.nodes.push(block);
+  return uses->pieces;
+}
+
 }  // namespace
 
 bool usedByCapture(Guarded<PoolState>& guarded, const Block& block, FreeCause cause) {
@@ -67,6 +89,7 @@ void freeBehindFences(Guarded<PoolState>& guarded, Block* block, FreeCause cause
   // These outlive the lock, as they may hold a stream's last reference.
   std::vector<Fence> toMark;
   std::vector<Fence> fences;
+  std::vector<Fence> ended;
   std::unique_ptr<OtherUses> uses;
   const Stream* allocatedOn = nullptr;
   {
@@ -89,6 +112,7 @@ void freeBehindFences(Guarded<PoolState>& guarded, Block* block, FreeCause cause
     if (!empty && lane.stream && (waits || foreign)) addFence(lane.stream, 0);
     std::optional<PendingList::Prepared> entry;
     if (waits) entry.emplace(fences);
+    if (block->sizeClass == SizeClass::Stitched) noteLastUse(*block->uses->alias, lane, fences, ended);
 
     // Nothing below throws.
     for (const Fence& fence : toMark) fence.stream->noteUnmarked(fence.ticket);
@@ -98,7 +122,7 @@ void freeBehindFences(Guarded<PoolState>& guarded, Block* block, FreeCause cause
     }
     if (foreign) lane.stream->removeUser();
     state->endLife(lane, *block, cause);
-    block->nextFree = nullptr;
+    block = memoryOf(*state, block, uses.get());
     if (empty) {
       state->layout.nodes.push(block);
     } else if (recycled) {
@@ -111,8 +135,11 @@ void freeBehindFences(Guarded<PoolState>& guarded, Block* block, FreeCause cause
       makePending(*state, *entry, Fate::Reuse, block);
     } else {
       if (foreign) lane.lastFree = toMark.back().ticket;
-      const Bytes size = block->size;
-      trimAfter(*state, state->layout.makeFree(lane, block), size);
+      while (Block* part = block) {
+        const Bytes size = part->size;
+        block = part->nextFree;
+        trimAfter(*state, state->layout.makeFree(lane, part), size);
+      }
     }
   }
   if (uses && uses->custom) uses->custom->blockFreed();

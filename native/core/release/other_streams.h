@@ -10,6 +10,8 @@ struct OtherUses {
   std::shared_ptr<Stream> orderedOn;      // if not the stream that it was allocated on
   Bytes maxBytes = 0;                     // of a resizable block
   std::shared_ptr<CustomSegment> custom;  // that the block is in
+  Alias* alias = nullptr;                 // of a stitched block
+  Block* pieces = nullptr;                // a chain of the blocks at its homes, in order
 };
 
 inline Bytes maxBytesOf(const Block& block) {

@@ -64,6 +64,7 @@ bool Releaser::callDriver(Pending& entry, Memory& memory) {
     return false;
   }
   if (!entry.handle) {
+    if (block.sizeClass == SizeClass::Alias) return false;
     SegmentSource(memory, entry.custom.get()).free(block.address, block.size);
     return true;
   }
@@ -99,7 +100,8 @@ std::optional<Bytes> Releaser::runOne(Fate fate) {
   }
   Block* block = entry->blocks;
   const Bytes size = block->size;
-  const bool leavesHole = entry->handle && block->sizeClass != SizeClass::Empty;
+  const bool inAlias = !entry->isRange && block->sizeClass == SizeClass::Alias;
+  const bool leavesHole = inAlias || (entry->handle && block->sizeClass != SizeClass::Empty);
   bool released = false;
   try {
     released = callDriver(*entry, *memory);
@@ -123,9 +125,8 @@ std::optional<Bytes> Releaser::runOne(Fate fate) {
     state->layout.nodes.push(block);
     return size;
   }
-  const Block* hole = state->layout.makeFree(state->layout.lanes[kHoleLane], block);
-  if (fate == Fate::Empty && !hole->before && !hole->after) evictEmptyRanges(*state);
-  return size;
+  makeHole(*state, block, fate == Fate::Empty);
+  return released || fate == Fate::Undo ? size : 0;
 }
 
 void Releaser::run(Fate fate, Bytes bytes) {

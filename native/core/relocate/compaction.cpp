@@ -3,19 +3,34 @@
 #include "core/memory/sources.h"
 #include "core/policy/compaction.h"
 #include "core/release/eviction.h"
+#include "core/release/other_streams.h"
 #include "core/state/headroom.h"
 
 namespace cuda_allocator {
 namespace {
 
-// For each backing in which one of the caller's blocks begins or ends, such a block. No other can be partly idle.
-std::map<Address, Block*> findCandidates(PoolState& state, const Owns& owns) {
-  std::map<Address, Block*> candidates;
+struct Candidates {
+  // For each backing in which one of the caller's blocks begins or ends, such a block. No other can be partly idle.
+  std::map<Address, Block*> byBacking;
+  // The pieces of the caller's stitched blocks, and where each lies in its alias.
+  std::map<const Block*, Address> pieces;
+};
+
+Candidates findCandidates(PoolState& state, const Owns& owns) {
+  Candidates candidates;
+  const auto add = [&](Block& block) {
+    for (const Address end : {block.address, block.end() - 1}) {
+      const Backing& backing = state.backings.containing(end);
+      if (backing.handle && backing.size > state.page) candidates.byBacking.emplace(backing.address, &block);
+    }
+  };
   state.layout.nodes.forEachInUse([&](Block& block) {
     if (block.state != BlockState::Live || block.size == 0 || !owns(block)) return;
-    for (const Address end : {block.address, block.end() - 1}) {
-      const Backing& backing = std::prev(state.backings.all().upper_bound(end))->second;
-      if (backing.handle && backing.size > state.page) candidates.emplace(backing.address, &block);
+    if (block.sizeClass != SizeClass::Stitched) return add(block);
+    Address address = block.address;
+    for (Block* piece = block.uses->pieces; piece; address += piece->size, piece = piece->nextFree) {
+      candidates.pieces.emplace(piece, address);
+      add(*piece);
     }
   });
   return candidates;
@@ -26,26 +41,30 @@ struct Plan {
   std::vector<Block*> liveBlocks;
   std::vector<Block*> freeBlocks;
   std::vector<Extent> live;
+  std::vector<Extent> inUse;  // the same bytes, at the addresses through which their buffers reach them
   std::vector<Extent> kept;
 
   Bytes gain() const { return old.size - totalSize(kept); }
 };
 
 // Nothing if the handle cannot be replaced now, or if that would gain nothing.
-std::optional<Plan> planFor(PoolState& state, Address address, Block* within, const Owns& owns) {
+std::optional<Plan> planFor(PoolState& state, Address address, const Candidates& candidates, const Owns& owns) {
   Plan plan{.old = state.backings.all().at(address)};
-  if (plan.old.handle->references > 1) return std::nullopt;  // still mapped where it moved from
-  Block* block = within;
+  if (plan.old.handle->isBeingUnmapped()) return std::nullopt;
+  Block* block = candidates.byBacking.at(address);
   while (block->address > address) block = block->before;
   for (; block && block->address < plan.old.end(); block = block->after) {
     if (block->state == BlockState::Free) {
       plan.freeBlocks.push_back(block);
       continue;
     }
-    if (block->state != BlockState::Live || !owns(*block)) return std::nullopt;
+    const auto piece = candidates.pieces.find(block);
+    if (piece == candidates.pieces.end() && (block->state != BlockState::Live || !owns(*block))) return std::nullopt;
+    plan.inUse.push_back({piece == candidates.pieces.end() ? block->address : piece->second, block->size});
     plan.liveBlocks.push_back(block);
     appendMerging(plan.live, {block->address, block->size});
   }
+  std::ranges::sort(plan.inUse, {}, &Extent::address);
   plan.live = partsWithin(plan.live, {address, plan.old.size});
   plan.kept = policy::pagesToKeep(plan.old, plan.live, state.page);
   if (plan.gain() == 0) return std::nullopt;
@@ -63,7 +82,7 @@ class Replacement {
   Replacement& operator=(const Replacement&) = delete;
 
   // Claims the handle's free blocks, so that other threads leave it alone. Returns false if there is nothing to do.
-  bool claim(PoolState& state, Address address, Block* within, const Owns& owns);
+  bool claim(PoolState& state, Address address, const Candidates& candidates, const Owns& owns);
   // Returns by how much the new handles are smaller.
   Bytes run();
 
@@ -81,7 +100,9 @@ class Replacement {
   bool copyOnDevice();
   void mapAtScratch(Piece& piece);
   void dropScratch(PoolState& state, Piece& piece) noexcept;
+  void unmapOld();
   void commit(PoolState& state) noexcept;
+  void replaceInAlias(PoolState& state, const AliasMapping& old) noexcept;
   void unclaim(PoolState& state, Block* block, bool mapped) noexcept;
 
   Relocation& relocation_;
@@ -92,12 +113,13 @@ class Replacement {
   std::vector<Block*> claimedInKeptPages_;
   std::vector<Block*> claimedInIdlePages_;
   Block* oldHandleBlock_ = nullptr;  // has no addresses: it carries the old handle's size through the pending list
+  std::vector<Block*> spareNodes_;   // for its aliases
   PendingList::Prepared releaseOld_;
   Bytes setAside_ = 0;  // of the limit, for handles that are still to be created
 };
 
-bool Replacement::claim(PoolState& state, Address address, Block* within, const Owns& owns) {
-  std::optional<Plan> plan = planFor(state, address, within, owns);
+bool Replacement::claim(PoolState& state, Address address, const Candidates& candidates, const Owns& owns) {
+  std::optional<Plan> plan = planFor(state, address, candidates, owns);
   if (!plan) return false;
   plan_ = std::move(*plan);
   pieces_.resize(plan_.kept.size());
@@ -105,12 +127,17 @@ bool Replacement::claim(PoolState& state, Address address, Block* within, const 
     pieces_[i].place = plan_.kept[i];
     pieces_[i].backing = state.backings.prepare(plan_.kept[i].size, pieces_[i].handle);
   }
+  const std::vector<AliasMapping>& aliases = plan_.old.handle->aliases;
+  for (const AliasMapping& mapping : aliases) mapping.alias->cutFromStretches(mapping.block->address, plan_.old.size);
+  spareNodes_.reserve(2 * pieces_.size() * aliases.size());
   const std::size_t mostParts = plan_.freeBlocks.size() + (2 * pieces_.size());
   claimedInKeptPages_.reserve(mostParts);
   claimedInIdlePages_.reserve(mostParts);
   Layout& layout = state.layout;
-  layout.nodes.ensure(mostParts + 3);
+  layout.nodes.ensure(mostParts + 3 + spareNodes_.capacity());
 
+  state.handleInUse = plan_.old.handle.get();
+  while (spareNodes_.size() < spareNodes_.capacity()) spareNodes_.push_back(layout.addRegion(0, 0, SizeClass::Empty));
   oldHandleBlock_ = layout.addRegion(0, plan_.old.size, SizeClass::Empty);
   for (Block* free : plan_.freeBlocks) {
     Block* part = layout.claim(free, std::max(free->address, address), std::min(free->end(), plan_.old.end()));
@@ -129,14 +156,34 @@ bool Replacement::claim(PoolState& state, Address address, Block* within, const 
 Bytes Replacement::run() {
   if (!copyOnDevice()) {
     for (Piece& piece : pieces_) {
-      piece.handle->displaced = relocation_.save(partsWithin(plan_.live, piece.place));
+      piece.handle->displaced = relocation_.save(liveBytesOf(plan_.old, piece.place, plan_.inUse));
       piece.handle->displaced->granted = piece.handle->displaced->mapped = false;
     }
   }
-  VirtualSource(device_).unmap(plan_.old.address, plan_.old.size);
+  for (Piece& piece : pieces_) piece.handle->aliases.reserve(plan_.old.handle->aliases.size());
+  unmapOld();
   commit(*state_.lock());
   relocation_.restoreOrRefuseWork({plan_.old.address, plan_.old.size});
   return plan_.gain();
+}
+
+// If the driver refuses one of several addresses, the old handle is put back at the others.
+void Replacement::unmapOld() {
+  const Extent whole{plan_.old.address, plan_.old.size};
+  std::unique_ptr<Displacement> toPutBack;
+  if (!plan_.old.handle->aliases.empty()) {
+    const bool keepsBytes = device_.traits().handlesKeepBytes;
+    toPutBack = relocation_.save(keepsBytes ? std::vector<Extent>() : liveBytesOf(plan_.old, whole, plan_.inUse));
+  }
+  try {
+    relocation_.unmapAliases(plan_.old);
+    VirtualSource(device_).unmap(whole.address, whole.size);
+  } catch (const BackendError&) {
+    if (!toPutBack) throw;
+    state_.lock()->backings.all().at(whole.address).handle->displaced = std::move(toPutBack);
+    relocation_.restoreOrRefuseWork(whole);
+    throw;
+  }
 }
 
 // Makes and fills the new handles while the old one is still there. Returns false if there is no room for both.
@@ -224,6 +271,8 @@ void Replacement::commit(PoolState& state) noexcept {
     if (!piece.created) accounts.addAbsent(piece.place.size);
     dropScratch(state, piece);
   }
+  for (Block* spare : std::exchange(spareNodes_, {})) state.layout.nodes.push(spare);
+  for (const AliasMapping& mapping : std::exchange(plan_.old.handle->aliases, {})) replaceInAlias(state, mapping);
   for (Block* block : plan_.liveBlocks) block->live.uncountedAt = state.backings.hold(*block);
   for (Block* block : claimedInIdlePages_) unclaim(state, block, false);
   claimedInIdlePages_.clear();
@@ -233,6 +282,27 @@ void Replacement::commit(PoolState& state) noexcept {
   releaseOld_->handle = plan_.old.handle;
   releaseOld_->mapped = false;
   makePending(state, releaseOld_, Fate::Empty, std::exchange(oldHandleBlock_, nullptr));
+}
+
+// The new handles take their places in the old one's, where restoring them will map them.
+void Replacement::replaceInAlias(PoolState& state, const AliasMapping& old) noexcept {
+  const Address start = old.block->address;
+  Block* left = old.block;
+  for (Piece& piece : pieces_) {
+    const Address address = start + (piece.place.address - plan_.old.address);
+    if (Block* idle = left; address > idle->address) {
+      left = state.layout.splitOff(idle, address - idle->address);
+      makeHole(state, idle);
+    }
+    Block* block = std::exchange(left, state.layout.splitOff(left, piece.place.size));
+    block->home = piece.place.address;
+    piece.handle->aliases.push_back({old.alias, block, false});
+    piece.handle->references++;
+  }
+  if (left) makeHole(state, left);
+  plan_.old.handle->references--;
+  old.alias->mappings += pieces_.size() - 1;
+  state.aliases.mappings += pieces_.size() - 1;
 }
 
 void Replacement::unclaim(PoolState& state, Block* block, bool mapped) noexcept {
@@ -248,26 +318,29 @@ Replacement::~Replacement() {
   state.notify();  // the claims end below
   for (Block* block : claimedInKeptPages_) unclaim(*state, block, true);
   for (Block* block : claimedInIdlePages_) unclaim(*state, block, true);
+  for (Block* spare : spareNodes_) state->layout.nodes.push(spare);
   if (oldHandleBlock_) state->layout.nodes.push(oldHandleBlock_);
+  state->handleInUse = nullptr;
 }
 
 }  // namespace
 
 Bytes compactableBytes(PoolState& state, const Owns& owns) {
   Bytes gain = 0;
-  for (const auto& [address, block] : findCandidates(state, owns)) {
-    if (const std::optional<Plan> plan = planFor(state, address, block, owns)) gain += plan->gain();
+  const Candidates candidates = findCandidates(state, owns);
+  for (const auto& [address, block] : candidates.byBacking) {
+    if (const std::optional<Plan> plan = planFor(state, address, candidates, owns)) gain += plan->gain();
   }
   return gain;
 }
 
 Bytes compactHandles(Relocation& relocation, const Owns& owns) {
-  const std::map<Address, Block*> candidates = findCandidates(*relocation.state.lock(), owns);
+  const Candidates candidates = findCandidates(*relocation.state.lock(), owns);
   Bytes gain = 0;
   std::optional<std::uint64_t> freesWaitedFor;
-  for (const auto& [address, block] : candidates) {
+  for (const auto& [address, block] : candidates.byBacking) {
     Replacement replacement(relocation);
-    if (!replacement.claim(*relocation.state.lock(), address, block, owns)) continue;
+    if (!replacement.claim(*relocation.state.lock(), address, candidates, owns)) continue;
     // After the claim, as other threads may have freed blocks of this handle with work still queued on them.
     const std::uint64_t frees = relocation.state.lock()->accounts.endedBlocks();
     if (std::exchange(freesWaitedFor, frees) != frees && !waitForDevices(usersOf(relocation.state))) break;

@@ -18,6 +18,26 @@ std::shared_ptr<Device> begin(PoolState& state) {
 
 }  // namespace
 
+std::vector<Extent> liveBytesOf(const Backing& backing, Extent part, const std::vector<Extent>& live) {
+  std::vector<Extent> parts = partsWithin(live, part);
+  for (const AliasMapping& mapping : backing.handle->aliases) {
+    const Extent inAlias{mapping.block->address + (part.address - backing.address), part.size};
+    std::ranges::copy(partsWithin(live, inAlias), std::back_inserter(parts));
+  }
+  return parts;
+}
+
+std::vector<Extent> liveExtents(const PoolState& state) {
+  std::vector<Extent> blocks;
+  state.layout.nodes.forEachInUse([&](const Block& block) {
+    if (block.state == BlockState::Live && block.size > 0) blocks.push_back({block.address, block.size});
+  });
+  std::ranges::sort(blocks, {}, &Extent::address);
+  std::vector<Extent> merged;
+  for (const Extent& block : blocks) appendMerging(merged, block);
+  return merged;
+}
+
 Relocation::Relocation(Guarded<PoolState>& state, Releaser& releaser, PoolOwner& owner)
     : state(state), releaser(releaser), device(begin(*state.lock())), owner_(owner) {
   memory_ = state.lock()->memory.get();
@@ -54,7 +74,18 @@ void Relocation::forEachBacking(const std::function<void(const Backing&)>& visit
   }
 }
 
+void Relocation::unmapAliases(const Backing& backing) {
+  for (AliasMapping& mapping : backing.handle->aliases) {
+    if (!mapping.mapped) continue;
+    VirtualSource(*device).unmap(mapping.block->address, backing.size);
+    const auto locked = state.lock();
+    mapping.mapped = false;
+    locked->accounts.unmapped();
+  }
+}
+
 void Relocation::release(const Backing& backing) {
+  unmapAliases(backing);
   Displacement& displaced = *backing.handle->displaced;
   if (displaced.mapped) {
     VirtualSource(*device).unmap(backing.address, backing.size);
@@ -108,6 +139,15 @@ void Relocation::restore(const Backing& backing) {
     state.lock()->accounts.mapped();
   }
   memory_->grantAccess(backing.address, backing.size);
+  for (AliasMapping& mapping : backing.handle->aliases) {
+    if (!mapping.mapped) {
+      device->map(mapping.block->address, backing.size, backing.handle->id);
+      const auto locked = state.lock();
+      mapping.mapped = true;
+      locked->accounts.mapped();
+    }
+    memory_->grantAccess(mapping.block->address, backing.size);
+  }
   if (!displaced.extents.empty() && device->capturing(kDefaultStream)) throw captureError();
   const std::uint8_t* next = displaced.bytes.get();
   for (const Extent& extent : displaced.extents)

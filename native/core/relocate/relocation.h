@@ -7,6 +7,11 @@
 
 namespace cuda_allocator {
 
+// The parts of `live`, which is in address order, that lie in this part of a backing: at home, and in its aliases.
+std::vector<Extent> liveBytesOf(const Backing& backing, Extent part, const std::vector<Extent>& live);
+// The addresses of the live blocks, which for a stitched one are in its alias.
+std::vector<Extent> liveExtents(const PoolState& state);
+
 class Relocation {
  public:
   static constexpr Extent kEverywhere{0, ~Bytes{0}};
@@ -19,6 +24,8 @@ class Relocation {
 
   // Copies these bytes, which no work may be using, to the host.
   std::unique_ptr<Displacement> save(std::vector<Extent> live);
+  // Of a handle that is not to be evicted meanwhile. restore() maps them again.
+  void unmapAliases(const Backing& backing);
   // Unmaps and releases every displaced handle.
   void releaseDisplaced();
   // Gives every displaced handle its memory and its bytes again, and marks the pool awake. If it throws, all of them

@@ -6,17 +6,6 @@
 namespace cuda_allocator {
 namespace {
 
-std::vector<Extent> liveExtents(Guarded<PoolState>& guarded) {
-  std::vector<Extent> blocks;
-  guarded.lock()->layout.nodes.forEachInUse([&](const Block& block) {
-    if (block.state == BlockState::Live && block.size > 0) blocks.push_back({block.address, block.size});
-  });
-  std::ranges::sort(blocks, {}, &Extent::address);
-  std::vector<Extent> merged;
-  for (const Extent& block : blocks) appendMerging(merged, block);
-  return merged;
-}
-
 // The driver is the judge of what fits on the device, but it knows neither the limit nor the headroom.
 void makeRoomToWake(Relocation& relocation) {
   Bytes needed = 0;
@@ -53,18 +42,18 @@ void waitUntilUnused(Relocation& relocation) {
 }
 
 void moveToHost(Relocation& relocation) {
-  const std::vector<Extent> live = liveExtents(relocation.state);
+  const std::vector<Extent> live = liveExtents(*relocation.state.lock());
   // Every byte is saved before any handle goes, so running out of host memory never costs the pool its place.
   relocation.forEachBacking([&](const Backing& backing) {
-    if (relocation.state.lock()->backings.all().at(backing.address).handle->references > 1) {
+    if (relocation.state.lock()->backings.all().at(backing.address).handle->isBeingUnmapped()) {
       if (const std::exception_ptr refusal = relocation.releaser.lastRefusal()) std::rethrow_exception(refusal);
-      throw WrongState("sleep() cannot tell whether work still uses an address that memory has moved from");
+      throw WrongState("sleep() cannot tell whether work still uses the address of a freed buffer");
     }
     if (const Displacement* displaced = backing.handle->displaced.get()) {
       if (!displaced->granted || !displaced->extents.empty()) return;
       relocation.restore(backing);  // an interrupted compact() left the only copy of its bytes in the handle
     }
-    std::unique_ptr<Displacement> saved = relocation.save(partsWithin(live, {backing.address, backing.size}));
+    std::unique_ptr<Displacement> saved = relocation.save(liveBytesOf(backing, {backing.address, backing.size}, live));
     const auto state = relocation.state.lock();
     backing.handle->displaced = std::move(saved);
   });

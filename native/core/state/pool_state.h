@@ -3,6 +3,7 @@
 // reference, which does.
 #pragma once
 
+#include "core/aliases/alias.h"
 #include "core/blocks/layout.h"
 #include "core/memory/ranges.h"
 #include "core/policy/fit.h"
@@ -36,10 +37,13 @@ struct PoolState {
   Block* takeClean(Lane& lane, SizeClass sizeClass, Bytes bytes, unsigned probes);
 
   CUDA_ALLOCATOR_INLINE Block* makeLive(Lane& lane, Block* block, Bytes bytes) noexcept {
+    return countLive(lane, block, bytes, bytes == 0 ? 0 : backings.hold(*block));
+  }
+  CUDA_ALLOCATOR_INLINE Block* countLive(Lane& lane, Block* block, Bytes bytes, unsigned uncountedAt) noexcept {
     block->state = BlockState::Live;
     block->lane = lane.id;
     block->live = {static_cast<std::uint32_t>(bytes), static_cast<std::uint16_t>(bytes >> 32),
-                   static_cast<std::uint16_t>(bytes == 0 ? 0 : backings.hold(*block))};
+                   static_cast<std::uint16_t>(uncountedAt)};
     block->uses = nullptr;
     lane.liveBlocks++;
     if (lane.id != kDefaultLane && lane.stream->foreign()) lane.stream->addUser();
@@ -51,11 +55,8 @@ struct PoolState {
   CUDA_ALLOCATOR_INLINE void endLife(Lane& lane, const Block& block, FreeCause cause) noexcept {
     lane.liveBlocks--;
     accounts.freed(block, cause);
-    if (block.size > 0) backings.letGo(block);
+    if (block.sizeClass < SizeClass::Stitched) backings.letGo(block);
   }
-
-  bool jobHasEnded() const { return accounts.count().allocatedBytes < history.restartBelow; }
-  bool hasTooMuchCached() const { return accounts.excess() > 0 || jobHasEnded(); }
 
   // What emptyCache() would give back.
   Bytes releasable() noexcept {
@@ -85,7 +86,7 @@ struct PoolState {
 
   bool refusing = false;  // closed or not awake, so that a hit checks one flag
   bool closed = false;
-  // Graphs have this pool's addresses, so no backing moves or leaves. It ends after close(), behind their replays.
+  // Graphs have this pool's addresses, so no backing or alias leaves. It ends after close(), behind their replays.
   bool retaining = false;
   bool retiresRanges = false;  // a pointer into one may still be in use
   bool drowsy = false;         // a sleep is waiting for `uses` to end, and no more begin
@@ -96,6 +97,7 @@ struct PoolState {
   Layout layout;
   Backings backings;
   Ranges ranges;
+  Aliases aliases;
   PendingList pending;
   policy::History history;
   unsigned misses = 0;                  // in progress
@@ -103,7 +105,6 @@ struct PoolState {
   unsigned uses = 0;                    // loads and runs of models, which allocate as they go
   std::int64_t unwatched = 0;           // blocks of sessions whose loads and runs are not among the `uses`
   const Handle* handleInUse = nullptr;  // by a relocation, so not to be evicted
-  bool restarting = false;  // the cache was emptied between two runs of a job, and the next miss is to finish that
 
   Settings settings{.virtualMemory = VirtualMemory::Off};
   bool virtualMemory = false;

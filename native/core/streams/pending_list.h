@@ -17,7 +17,7 @@ struct Pending {
   // What happens once the fences are reached. Each fate has its own queue.
   enum class Fate : std::uint8_t {
     Reuse,    // a chain of blocks joins the clean lane
-    Undo,     // an address that a handle has moved from, or failed to reach, is unmapped
+    Undo,     // an alias that was dropped, or an address that a handle failed to reach, is unmapped
     Release,  // a backing goes back to the driver
     Empty,    // the same, or a whole range, for emptyCache(): no allocation does this work unless it needs the room
   };

@@ -65,8 +65,9 @@ function stripes(colours: readonly string[]): string {
   return `linear-gradient(90deg, ${stops.join(', ')})`;
 }
 
-function describe({ segment, offset, blocks, bytes, liveBytes, pendingBytes, label }: Span): string {
-  const state = liveBytes > 0 ? 'live' : pendingBytes > 0 ? 'pending' : 'cached';
+function describe({ segment, offset, blocks, bytes, liveBytes, pendingBytes, label, pieceOf }: Span): string {
+  const live = pieceOf === undefined ? 'live' : `live, a piece of a stitched buffer of ${formatSize(pieceOf)}`;
+  const state = liveBytes > 0 ? live : pendingBytes > 0 ? 'pending' : 'cached';
   const what = blocks > 1 ? `in ${counted(blocks, 'block')} (${formatSize(liveBytes)} live)` : state;
   const where = `segment ${formatCount(segment)} + ${formatSize(offset)}`;
   return `${formatSize(bytes)} ${what}, at ${where}${label === undefined ? '' : `: ${label}`}`;
