@@ -1,8 +1,9 @@
 // Private pools, each behind an Allocator.
+import { isStream } from './streams/stream.js';
 import './common/dispose.js';
 import { perThread } from './binding/per-thread.js';
-import { type AllocOptions, parseAllocOptions, toBytes } from './buffers/alloc-arguments.js';
-import { allocatePlain, allocateWith } from './buffers/allocate.js';
+import { type AllocOptions, parseAllocOptionsOrStream, toBytes } from './buffers/alloc-arguments.js';
+import { allocateOnStream, allocatePlain, allocateWith } from './buffers/allocate.js';
 import { type AllocAsyncOptions, allocateAsync, parseAllocAsyncOptions } from './buffers/allocate-async.js';
 import { freeAllOf, freeBuffer, revokeAll } from './buffers/any-buffer.js';
 import type { DeviceBuffer } from './buffers/device-buffer.js';
@@ -95,7 +96,8 @@ export class Allocator {
    */
   alloc(size: Size, options?: AllocOptions): DeviceBuffer {
     if (options === undefined) return allocatePlain(this.#configured, toBytes(size));
-    const parsed = parseAllocOptions(options);
+    const parsed = parseAllocOptionsOrStream(options);
+    if (isStream(parsed)) return allocateOnStream(this.#configured, toBytes(size), parsed);
     checkOwnDevice(this.#configured.pool, parsed.device);
     return allocateWith(this.#configured, toBytes(size), parsed);
   }

@@ -3,8 +3,8 @@
 import { closeAllAllocators } from './allocator.js';
 import { finishStreamWaits } from './binding/waits.js';
 import { claimTransferred, openSharedToken } from './buffers/adopt.js';
-import { type AllocOptions, parseAllocOptions, toBytes } from './buffers/alloc-arguments.js';
-import { allocatePlain, allocateWith } from './buffers/allocate.js';
+import { type AllocOptions, parseAllocOptionsOrStream, toBytes } from './buffers/alloc-arguments.js';
+import { allocateOnStream, allocatePlain, allocateWith } from './buffers/allocate.js';
 import { type AllocAsyncOptions, allocateAsync, parseAllocAsyncOptions } from './buffers/allocate-async.js';
 import { allocatePinned } from './buffers/allocate-pinned.js';
 import { freeAllOf, freeBuffer, revokeAll } from './buffers/any-buffer.js';
@@ -29,7 +29,7 @@ import {
   readPinnedStats,
   shutDownSharedPools,
 } from './pools/shared-pools.js';
-import { closeAllStreams, deviceOf } from './streams/stream.js';
+import { closeAllStreams, deviceOf, isStream } from './streams/stream.js';
 
 const poolOn = (device: unknown): Pool => defaultPool(checkDevice(device)).pool;
 
@@ -55,7 +55,8 @@ export function alloc(size: Size, options?: AllocOptions): DeviceBuffer {
 }
 
 function allocWith(bytes: number, options: unknown): DeviceBuffer {
-  const parsed = parseAllocOptions(options);
+  const parsed = parseAllocOptionsOrStream(options);
+  if (isStream(parsed)) return allocateOnStream(defaultPool(deviceOf(parsed)), bytes, parsed);
   const { device, stream } = parsed;
   return allocateWith(defaultPool(device ?? (stream ? deviceOf(stream) : 0)), bytes, parsed);
 }

@@ -51,7 +51,7 @@ const COUNTS: Instrument[] = [
   ['frees', 'frees', 'Buffers freed explicitly'],
   ['collected', 'collected', 'Buffers reclaimed by the collector'],
   ['cache_hits', 'cacheHits', 'Allocations served from the cache'],
-  ['cache_misses', 'cacheMisses', 'Allocations that got or moved memory'],
+  ['cache_misses', 'cacheMisses', 'Allocations that got or mapped memory'],
   ['driver_allocs', 'driverAllocs', 'Driver calls that got or mapped memory'],
   ['driver_frees', 'driverFrees', 'Driver calls that unmapped or released memory'],
   ['retries', 'retries', 'Times that the cache had to give way'],

@@ -19,7 +19,12 @@ const TABLE = [
     'test/driver/faults',
   ],
   ['skip a merge', '= after && after->isFreeIn(lane.id);', '= false;', 'test/pools/random'],
-  ['drop an alias under running work', 'keepLatest(uses, {lane.stream, lane.stream->ticket()});', '', 'test/pools/aliases'],
+  [
+    'drop an alias under running work',
+    'keepLatest(uses, {lane.stream, lane.stream->ticket()});',
+    '',
+    'test/pools/aliases',
+  ],
   ['stitch a handle twice into one buffer', 'dropWhatRepeats(run, part);', '', 'test/pools/aliases'],
   ['ignore a second stream', 'if (block.uses || ', 'if (', 'test/streams/reuse'],
   [
@@ -62,7 +67,12 @@ const TABLE = [
     'const std::optional<std::uint64_t> id = 1;',
     'test/integrations/onnxruntime',
   ],
-  ["drop a retaining pool's alias", 'return !state.retaining && !state.handleInUse;', 'return true;', 'test/pools/aliases'],
+  [
+    "drop a retaining pool's alias",
+    'return !state.retaining && !state.handleInUse;',
+    'return true;',
+    'test/pools/aliases',
+  ],
   [
     "close a retaining pool under another stream's replay",
     'replays.push_back({own, own->ticket()});',

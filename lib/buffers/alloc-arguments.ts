@@ -3,7 +3,7 @@
 import { checkBoolean, checkDevice, checkOptions, outOfRange, wrongType } from '../common/errors.js';
 import { parseSize } from '../common/size.js';
 import type { Size } from '../common/types.js';
-import { checkStream, type Stream } from '../streams/stream.js';
+import { checkStream, isStream, type Stream } from '../streams/stream.js';
 
 /** Options of {@link alloc}. */
 export interface AllocOptions {
@@ -21,7 +21,8 @@ export interface AllocOptions {
   /**
    * Lets {@link DeviceBuffer.resize | resize} change the length, up to this. With virtual memory it may exceed the
    * device, up to 128 TiB; the buffer takes what its length needs, at least 2 MiB, and the thresholds do not apply.
-   * Without virtual memory, or where addresses are short, the maximum is allocated at once. Default: a fixed length.
+   * A maximum of up to 1 MiB is allocated at once, as is any without virtual memory or where addresses are short.
+   * Default: a fixed length.
    */
   maxByteLength?: Size;
   /**
@@ -48,10 +49,22 @@ function isUsual(options: unknown): options is Record<string, unknown> {
   return true;
 }
 
-export function parseAllocOptions(options: unknown): ParsedAllocOptions {
+/** Options that name a stream and nothing else give that stream, which saves the usual request an object. */
+export function parseAllocOptionsOrStream(options: unknown): ParsedAllocOptions | Stream {
   const { device, stream, label, zero, maxByteLength, shareable } = isUsual(options)
     ? options
     : checkOptions(options, ALLOC_OPTIONS);
+  const plain = device === undefined && label === undefined && zero === undefined && maxByteLength === undefined;
+  if (plain && shareable === undefined && isStream(stream)) return stream;
+  return checkEach(device, stream, label, zero, maxByteLength, shareable);
+}
+
+export function parseAllocOptions(options: unknown): ParsedAllocOptions {
+  const parsed = parseAllocOptionsOrStream(options);
+  return isStream(parsed) ? { stream: parsed } : parsed;
+}
+
+function checkEach(...[device, stream, label, zero, maxByteLength, shareable]: unknown[]): ParsedAllocOptions {
   if (label !== undefined && typeof label !== 'string') throw wrongType('label', 'a string', label);
   if (shareable !== undefined && checkBoolean(shareable, 'shareable') && maxByteLength !== undefined)
     throw new TypeError('A shareable buffer cannot have a maxByteLength, as other processes could not follow a resize');

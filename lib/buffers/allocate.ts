@@ -1,4 +1,4 @@
-// Turns a request into a buffer. A hit takes only the few lines of `allocatePlain` and `tryCache`.
+// Turns a request into a buffer. A hit takes only the few lines of `allocatePlain` or `allocateOnStream`, and `tryCache`.
 
 import { native } from '../binding/native.js';
 import { scopes } from '../lifetime/active-scopes.js';
@@ -9,7 +9,7 @@ import { CLOSED, type Pool } from '../pools/pool.js';
 import { type Stream, streamIdOn } from '../streams/stream.js';
 import { checkMaxByteLength, type ParsedAllocOptions } from './alloc-arguments.js';
 import { DeviceBuffer, watchDirectly } from './device-buffer.js';
-import { finishAllocation, makeBuffer } from './make-buffer.js';
+import { finishAllocation, inScope, makeBuffer } from './make-buffer.js';
 import { serveMiss } from './miss.js';
 
 const { hot, hotBytes, allocateCached } = native;
@@ -47,6 +47,16 @@ export function allocateWith(configured: ConfiguredPool, bytes: number, options:
   const notes = notesFor(bytes, options.label, configured.options.captureStacks);
   const tracker = tryCacheWith(configured.pool, bytes, options) ?? serveMiss(configured, bytes, options, notes);
   return finishAllocation(configured, tracker, bytes, options, notes);
+}
+
+/** As `allocateWith`, with a stream and no other option. */
+export function allocateOnStream(configured: ConfiguredPool, bytes: number, stream: Stream): DeviceBuffer {
+  const { pool } = configured;
+  const { id, origin } = pool;
+  const tracker =
+    id === CLOSED || configured.options.captureStacks ? undefined : tryCache(id, bytes, streamIdOn(stream, origin));
+  if (tracker === undefined) return allocateWith(configured, bytes, { stream });
+  return inScope(makeBuffer(tracker, bytes, origin, undefined), pool);
 }
 
 const NO_OPTIONS: ParsedAllocOptions = {};

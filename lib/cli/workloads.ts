@@ -8,6 +8,8 @@ export const WORKLOADS: ReadonlyMap<string, string> = new Map([
   ['llmserve', 'Llama serving, growing KV cache'],
   ['embed', 'BERT embeddings, varying batch'],
   ['resnet', 'ResNet-50 training, fixed batch'],
+  ['ocr-detect', "PP-OCRv4's detector on ONNX Runtime, varying image size"],
+  ['four-models', 'four models on ONNX Runtime, in one server'],
   ['survivors', 'small adapters that outlive a model'],
 ]);
 

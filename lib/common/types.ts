@@ -91,7 +91,7 @@ export interface Options {
    */
   peers?: number[] | 'all';
   /**
-   * Only for an `Allocator`, to capture CUDA graphs with. It never moves or gives back memory until it is closed, so
+   * Only for an `Allocator`, to capture CUDA graphs with. It never unmaps or gives back memory until it is closed, so
    * `idleTimeout`, `maxCached` and `recycleThreshold` have no effect, and dropping it does not close it. Fixed while
    * memory is reserved. Default: `false`. No variable.
    */
@@ -164,7 +164,7 @@ export interface Stats {
   collected: number;
   /** Allocations served from the cache. */
   cacheHits: number;
-  /** Allocations for which memory had to be got or moved. */
+  /** Allocations for which memory had to be got or mapped. */
   cacheMisses: number;
   /** Driver calls that allocated a segment, or created or mapped a handle of physical memory. */
   driverAllocs: number;

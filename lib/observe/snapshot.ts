@@ -100,7 +100,17 @@ function segmentsOf(pool: Pool): SnapshotSegment[] {
   const notes = new Map([...listBuffers(pool)].map(({ address, slot }) => [address, notesBySlot.get(slot)]));
   const { device } = pool.origin;
   const segments: SnapshotSegment[] = [];
-  for (const { address, size, requested, state: code, small, startsSegment, inRange, stream, stitchedAt } of pool.blocks()) {
+  for (const {
+    address,
+    size,
+    requested,
+    state: code,
+    small,
+    startsSegment,
+    inRange,
+    stream,
+    stitchedAt,
+  } of pool.blocks()) {
     if (startsSegment) {
       segments.push({
         device,

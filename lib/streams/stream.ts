@@ -46,7 +46,8 @@ function forgetDropped(state: StreamState): void {
 const dropped = perThread('dropped streams', () => new FinalizationRegistry<StreamState>(forgetDropped));
 
 let stateOf: (stream: Stream) => StreamState;
-let isStream: (value: unknown) => value is Stream;
+/** @internal */
+export let isStream: (value: unknown) => value is Stream;
 
 function openState(stream: Stream): StreamState {
   const state = stateOf(stream);

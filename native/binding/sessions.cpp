@@ -145,7 +145,9 @@ Napi::Value openRun(ThreadState& state, const Info& info) {
 Napi::Value startRun(ThreadState& state, const Info& info) {
   OpenSession& session = sessionAt(state, info);
   ort::Run* run = session.runs.at(idAt(info, 1)).run.get();
-  return startOn(session, state, ort::Work::Kind::Other, [&session, run] { run->execute(modelOf(session)); }, [run] { run->interrupt(); });
+  return startOn(
+      session, state, ort::Work::Kind::Other, [&session, run] { run->execute(modelOf(session)); },
+      [run] { run->interrupt(); });
 }
 
 ort::Output& outputAt(ThreadState& state, const Info& info) {

@@ -221,7 +221,8 @@ std::vector<BlockView> listBlocks(Guarded<PoolState>& guarded) {
       if (isHole(block) || block.size == 0 || block.state == BlockState::Piece) return;
       Bytes left = block.state == BlockState::Live ? block.requested() : 0;
       if (block.sizeClass != SizeClass::Stitched) return show(block, block, left);
-      for (const Block* piece = block.uses->pieces; piece; left = minusOrZero(left, piece->size), piece = piece->nextFree)
+      for (const Block* piece = block.uses->pieces; piece;
+           left = minusOrZero(left, piece->size), piece = piece->nextFree)
         show(*piece, block, std::min(left, piece->size));
     });
   }

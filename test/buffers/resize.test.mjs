@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { afterEach, beforeEach, expect, onTestFinished, test } from 'vitest';
 import { ca, fresh, GiB, KiB, leftovers, MiB, sim, thrownBy, validate } from '../support/harness.js';
 import { runCli } from '../support/programs.js';
+import { seededRandom } from '../support/random.js';
 import { distinct, endOtherLibrary, foreignStream } from '../support/streams.js';
 import { until } from '../support/waiting.js';
 
@@ -145,4 +146,36 @@ test('a recording keeps each resize, a replay repeats it in place, and a snapsho
   expect(replay().status).toBe(0);
   // On segments the 4 GiB maximum is taken at once, as it would be by the program.
   expect(replay('--virtual-memory', 'false').status).toBe(1);
+});
+
+test('small ones beside large weights take what their lengths need, as many as plain buffers', () => {
+  fresh({ capacity: 80 * GiB });
+  void ca.alloc(40 * GiB).ptr; // weights, which the collector now leaves alone
+  const caches = Array.from({ length: 20_480 }, () => ca.alloc(2 * MiB, { maxByteLength: '256MiB' }));
+  expect([caches.length, ca.stats().ooms, sim.usage().bytes]).toEqual([20_480, 0, 80 * GiB]);
+});
+
+test('under churn each still takes about its length', () => {
+  fresh({ capacity: 80 * GiB });
+  void ca.alloc(40 * GiB).ptr; // weights, which the collector now leaves alone
+  const below = seededRandom(1);
+  const caches = [];
+  for (let step = 0; step < 5000; step++) {
+    const index = below(200);
+    if (caches[index] && below(4) > 0) {
+      caches[index].resize(Math.min(GiB, caches[index].byteLength + below(below(10) === 0 ? 200 * MiB : 4 * MiB)));
+      continue;
+    }
+    caches[index]?.free();
+    caches[index] = ca.alloc(2 * MiB, { maxByteLength: GiB });
+  }
+  const { peakReservedBytes, peakAllocatedBytes, reservedBytes, releasableBytes, allocatedBytes } = ca.stats();
+  expect(peakReservedBytes / peakAllocatedBytes).toBeLessThan(1.06);
+  expect((reservedBytes - releasableBytes - 40 * GiB) / (allocatedBytes - 40 * GiB)).toBeLessThan(1.125);
+});
+
+test('a maximum of up to 1 MiB shares a page with others', () => {
+  const buffers = Array.from({ length: 32 }, () => marked(KiB, { maxByteLength: 64 * KiB }));
+  for (const buffer of buffers) buffer.resize(64 * KiB);
+  expect([sim.usage().bytes, front(buffers[31])]).toEqual([2 * MiB, [7]]);
 });

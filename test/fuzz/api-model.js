@@ -678,6 +678,19 @@ const TRICKS = {
     ]);
     for (let round = 0; round < 2; round++) this.call(`${owner}alloc`, allocator, ['2.5MiB']);
   },
+  /** Two gaps, and a request for both, which is stitched under virtual memory. */
+  gaps(target, stream) {
+    const allocator = this.values.make(target);
+    const options = { stream: this.values.make(stream) };
+    const allocate = (size) => {
+      const before = this.entries[0];
+      this.call(allocator ? 'Allocator#alloc' : 'alloc', allocator, [size, options]);
+      return this.entries[0] === before ? undefined : this.entries[0].object;
+    };
+    const [first, , third] = ['2MiB', '2MiB', '2MiB'].map(allocate);
+    for (const buffer of [first, third]) this.call('free', undefined, [buffer]);
+    allocate('3 MiB');
+  },
   /** A token that is sure to be there for `openShared`. */
   offer(target, size, stream) {
     const allocator = this.values.make(target);

@@ -227,6 +227,7 @@ function stepsWith(mischief, ...extra) {
     // A move is rare, as it costs several full collections.
     [1, weighted([1, tagged('move', index, pickOf(false, true))], [3, tagged('drop', held(...KINDS.slice(0, 2)))])],
     [1, tagged('squeeze', held('Allocator', 'nothing'), mischief)],
+    [1, tagged('gaps', held('Allocator', 'nothing'), held('Stream', 'nothing'))],
     [1, tagged('subscribe', mischief)],
     ...extra,
   );

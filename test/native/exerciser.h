@@ -19,6 +19,9 @@ inline void expect(bool holds, const char* what) {
   std::abort();
 }
 
+// Over every user, so that a program can check that it has made some.
+inline std::atomic<std::uint64_t> stitchedBlocks = 0;
+
 inline bool retains(const ManagedPool& pool) { return pool.options.retain.value_or(false); }
 
 // Streams that every thread allocates on, and that any of them may close at any time.
@@ -55,6 +58,7 @@ class Exerciser {
     const std::uint64_t choice = choose_(112);
     if (choice >= 100) return resizeOne();
     if (choice < 3) return actAsSession();
+    if (choice < 6) return allocateAcrossGaps();
     if (choice < 40) return allocate();
     if (choice < 76) return freeOne();
     if (choice < 79) return uploadAgain();
@@ -114,11 +118,30 @@ class Exerciser {
     for (const Bytes offset : {Bytes{0}, held.block->requested() - 8}) visit(Buffer{pool_, held.block}, offset);
   }
 
+  // Leaves two gaps on one stream, and asks for both together, which a pool that holds enough stitches.
+  void allocateAcrossGaps() {
+    const std::shared_ptr<Stream> stream = streams_[choose_(streams_.size())];
+    const Bytes size = (2 + choose_(14)) * kMiB;
+    const std::size_t before = held_.size();
+    for (std::size_t i = 0; i < 3; i++) {
+      allocate(size, stream);
+      if (held_.size() != before + i + 1) return;
+    }
+    freeAt(before + 2);
+    freeAt(before);
+    allocate((2 * size) - choose_(kMiB), stream);
+  }
+
   void allocate() {
     const Bytes bytes = choose_(Bytes{1} << (10 + (4 * choose_(5))));
+    allocate(bytes, streams_[choose_(streams_.size())]);
+  }
+
+  void allocate(Bytes bytes, const std::shared_ptr<Stream>& stream) {
     held_.reserve(held_.size() + 1);
     try {
-      held_.push_back({pool_->allocate(bytes, streams_[choose_(streams_.size())]), 0});
+      held_.push_back({pool_->allocate(bytes, stream), 0});
+      stitchedBlocks += held_.back().block->sizeClass == SizeClass::Stitched ? 1 : 0;
     } catch (const OutOfMemory&) {
       return freeOne();
     }
@@ -158,8 +181,11 @@ class Exerciser {
   }
 
   void freeOne() {
-    if (held_.empty()) return;
-    std::swap(held_[choose_(held_.size())], held_.back());
+    if (!held_.empty()) freeAt(choose_(held_.size()));
+  }
+
+  void freeAt(std::size_t index) {
+    std::swap(held_[index], held_.back());
     Held& held = held_.back();
     if (held.stamp != 0) {
       forEachEnd(held, [&](const Buffer& buffer, Bytes offset) {

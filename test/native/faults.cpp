@@ -72,5 +72,6 @@ int main(int argc, char** argv) {
     if (kind != Plain && code != 0 && argc <= 3) continue;
     for (long nth = 1; runWithFault(virtualMemory, kind, code, nth, kind == Plain ? steps : 3); nth++) faults++;
   }
+  expect(stitchedBlocks > 0, "the scenario to stitch a block");
   std::printf("%ld\n", faults);
 }

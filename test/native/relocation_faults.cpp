@@ -28,14 +28,31 @@ void forEachEnd(const std::vector<Buffer>& buffers, Visit visit) {
   }
 }
 
-// A small buffer, and a large one between two that were freed.
-std::vector<Buffer> strand(const PoolPtr& pool, Bytes size) {
-  pool->free(pool->allocate(4 * size));
-  const std::array blocks{pool->allocate(size), pool->allocate(size), pool->allocate(size), pool->allocate(64)};
-  pool->free(blocks[0]);
-  pool->free(blocks[2]);
+// A large block between two that were freed.
+Block* leaveBetweenGaps(ManagedPool& pool, Bytes size) {
+  pool.free(pool.allocate(4 * size));
+  const std::array blocks{pool.allocate(size), pool.allocate(size), pool.allocate(size)};
+  pool.free(blocks[0]);
+  pool.free(blocks[2]);
+  return blocks[1];
+}
+
+// A block over one handle and a part of another, which are not neighbours.
+Block* stitch(ManagedPool& pool) {
+  const std::array blocks{pool.allocate(6 * kMiB), pool.allocate(2 * kMiB), pool.allocate(6 * kMiB)};
+  pool.free(blocks[0]);
+  pool.free(blocks[2]);
+  Block* stitched = pool.allocate((6 * kMiB) + 256);
+  expect(stitched->sizeClass == SizeClass::Stitched, "a stitched block");
+  pool.free(blocks[1]);
+  return stitched;
+}
+
+// A small buffer, and a large one that keeps idle memory.
+std::vector<Buffer> strand(const PoolPtr& pool, Bytes size, bool stitched) {
+  std::vector<Buffer> buffers{{pool, stitched ? stitch(*pool) : leaveBetweenGaps(*pool, size)},
+                              {pool, pool->allocate(64)}};
   pool->emptyCache();
-  std::vector<Buffer> buffers{{pool, blocks[1]}, {pool, blocks[3]}};
   forEachEnd(buffers, [](const Buffer& buffer, Bytes offset, std::uint64_t stamp) {
     copies::write(buffer, offset, {reinterpret_cast<const std::uint8_t*>(&stamp), sizeof stamp});
   });
@@ -53,11 +70,12 @@ Bytes grantedByDriver() {
 }
 
 // Returns whether the fault fired.
-bool runWithFault(Call call, Fault fault) {
+bool runWithFault(Call call, bool stitched, Fault fault) {
   simReset();
   simConfigure("capacity", kCapacity);
   PoolPtr pool = makePool(true);
-  std::vector<Buffer> buffers = strand(pool, (call == Call::Sleep || call == Call::Wake ? 3 * kMiB : 33 * kMiB) + 256);
+  std::vector<Buffer> buffers =
+      strand(pool, (call == Call::Sleep || call == Call::Wake ? 3 * kMiB : 33 * kMiB) + 256, stitched);
   const Bytes before = grantedByDriver();
   if (call == Call::CompactWhenFull) simConfigure("otherProcessBytes", static_cast<double>(kCapacity - before));
   if (call == Call::Wake) sleep(*pool);
@@ -114,7 +132,9 @@ int main(int argc, char** argv) {
   for (const Call call : {Call::Compact, Call::CompactWhenFull, Call::Sleep, Call::Wake}) {
     for (const bool lasting : {false, true}) {
       if (lasting && (code == 0 || code == kIllegalAddress)) continue;
-      for (long nth = 1; runWithFault(call, {code, nth, lasting}); nth++) faults++;
+      for (const bool stitched : {false, true}) {
+        for (long nth = 1; runWithFault(call, stitched, {code, nth, lasting}); nth++) faults++;
+      }
     }
   }
   std::printf("%ld\n", faults);

@@ -24,6 +24,7 @@ int main(int argc, char** argv) {
                                                        {false, 512.0, Retaining}}) {
     const unsigned long steps = kind == Plain ? mostSteps : mostSteps / 16;
     simConfigure("capacity", mebibytes * kMiB);
+    stitchedBlocks = 0;
     PoolPtr pool = makePool(virtualMemory, kind);
     std::optional<SharedStreams> shared(std::in_place);
     // That needs a handle which only one thread's blocks touch, so it can take more steps.
@@ -50,6 +51,7 @@ int main(int argc, char** argv) {
     const Stats stats = pool->stats();
     expect(stats.allocs > steps && (stats.retries > 0 || kind != Plain), "the run to have reached memory pressure");
     expect(compacted || !mustCompact, "the run to have compacted a handle");
+    expect(stitchedBlocks > 0 || !virtualMemory, "the run to have stitched a block");
     closeAndExpectNothingLeft(std::move(pool));
     SimUsage left{};
     simUsage(0, &left);

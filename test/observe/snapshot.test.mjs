@@ -73,3 +73,8 @@ test.each(['snapshot-v1.pickle', 'snapshot-v1.json'])(
     );
   },
 );
+
+test('a stored snapshot with a stitched buffer opens with that as one', async () => {
+  const trace = await readTrace('test/fixtures/snapshots/snapshot-v1-stitched.json');
+  expect(trace).toMatchObject({ events: 3, peakLiveBytes: 15 * MiB });
+});

@@ -10,7 +10,7 @@ const require = createRequire(import.meta.url);
 const { overall } = require('../../scripts/peers/memory.js');
 const { findTraces, flatten } = require('../../scripts/peers/traces.js');
 
-// PyTorch's figures with expandable_segments:True, over the bundled workloads.
+// PyTorch's figures with expandable_segments:True, over the five large workloads.
 const PYTORCH = { smallestDevice: 1.0199, reserved: 1.0943, cardMs: 215, tightMs: 363, idleMiB: 480 };
 
 /** Runs one of test/peers/measure.cpp's experiments on each trace in a folder. Returns the results by name. */
@@ -28,14 +28,22 @@ async function measure(config, experiment, traces) {
 const total = (results, field) => overall(Object.values(results), field);
 
 let ours;
+let models;
 beforeAll(async () => {
-  ours = await measure('ours', 'memory', 'workloads');
+  const { 'ocr-detect': detector, 'four-models': server, ...large } = await measure('ours', 'memory', 'workloads');
+  [ours, models] = [large, { detector, server }];
 }, 60_000);
 
-test.each(Object.keys(PYTORCH))("over the bundled workloads, %s is no more than PyTorch's", (field) => {
+test.each(Object.keys(PYTORCH))("over the large workloads, %s is no more than PyTorch's", (field) => {
   expect(Object.keys(ours)).toHaveLength(5);
   expect(total(ours, field)).toBeGreaterThan(0);
   expect(total(ours, field)).toBeLessThanOrEqual(PYTORCH[field]);
+});
+
+test("the large workloads reserve 2.5% over their peak at most, and ONNX Runtime's 15%", () => {
+  expect(total(ours, 'reserved')).toBeLessThanOrEqual(1.025);
+  expect(total(models, 'reserved')).toBeLessThanOrEqual(1.15);
+  expect(total(models, 'smallestDevice')).toBeLessThanOrEqual(1.04);
 });
 
 test('every workload completes on a device 10% over its peak', () => {

@@ -15,6 +15,7 @@ const sharedCounter = () => new Int32Array(new SharedArrayBuffer(4));
 const stop = sharedCounter();
 const counts = { opened: sharedCounter(), copied: sharedCounter() };
 let workers = 0;
+let stitchedSeen = 0;
 
 async function runWorker(allocations) {
   const worker = new Worker(`${__dirname}/worker.js`, { workerData: { seed: ++workers, allocations, stop, counts } });
@@ -75,6 +76,7 @@ async function watch(replay, serve) {
   while (resident.length < 100) {
     await sleep(50);
     validate();
+    stitchedSeen += Number(ca.snapshot().segments.some(({ blocks }) => blocks.some((block) => block.stitched_at)));
     replay();
     await serve();
     const { allocs, frees, collected } = ca.stats();
@@ -111,6 +113,7 @@ async function main() {
   );
   assert.ok(collected > 0 && retries > 0, 'the run reached neither the collector nor a full device');
   assert.ok(opened > 0 && copied > 0, 'no shared buffer was opened, or nothing was copied between devices');
+  assert.ok(stitchedSeen > 0, 'no buffer was stitched');
   assert.equal(retaining.stats().driverFrees, 0);
   assert.deepEqual([liveBuffers, ca.shutdown()], [0, 0]);
   for (let waits = 0; waits < 1000 && sim.usage(0).contextRefs + sim.usage(1).contextRefs > 0; waits++) await sleep(5);

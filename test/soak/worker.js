@@ -72,7 +72,19 @@ function copyToOtherDevice() {
   Atomics.add(counts.copied, 0, 1);
 }
 
+// The rounds' other buffers are too small and too few to need an alias often.
+function allocateAcrossGaps() {
+  const stream = program.pick(program.streams);
+  const bytes = (2 + below(6)) * 2 ** 20;
+  const allocate = (size) => program.allocate(undefined, size, stream);
+  const [first, second, third] = [allocate(bytes), allocate(bytes), allocate(bytes)];
+  for (const entry of [first, third].filter(Boolean)) program.checkAndFree(entry);
+  allocate(2 * bytes);
+  if (second) program.checkAndFree(second);
+}
+
 async function round() {
+  allocateAcrossGaps();
   if (below(8) === 0) shareAnother();
   copyToOtherDevice();
   for (let step = 0; step < ROUND - 100; step++) replaceOne();

@@ -56,7 +56,7 @@ test('one idle stream among many busy ones gives up its cache within a few misse
   fresh();
   const streams = busyStreamsWithCaches(100);
   sim.release(streams[57].handle);
-  const { address } = ca.snapshot().segments[0].blocks[57];
+  const { address } = ca.snapshot().segments.flatMap(({ blocks }) => blocks)[57];
   const { cacheMisses } = ca.stats();
   while (ca.alloc(2 * MiB).address !== address) expect(ca.stats().cacheMisses - cacheMisses).toBeLessThan(14);
 });

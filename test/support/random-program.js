@@ -82,9 +82,8 @@ class RandomProgram {
   }
 
   /** Returns the new entry of `live`, or undefined if memory is short. */
-  allocate(options) {
-    const stream = this.pick(this.streams);
-    const bytes = this.size(this.below);
+  allocate(options, givenBytes, stream = this.pick(this.streams)) {
+    const bytes = givenBytes ?? this.size(this.below);
     if (this.mostLiveBytes < Infinity) {
       const here = () => this.live.filter(({ buffer }) => buffer.device === (stream?.device ?? 0));
       while (here().reduce((sum, { buffer }) => sum + buffer.byteLength, bytes) > this.mostLiveBytes)

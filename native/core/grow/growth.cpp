@@ -35,7 +35,8 @@ Block* Growth::advance() {
 
 policy::Situation Growth::situation(const PoolState& state) const {
   const Accounts& accounts = state.accounts;
-  return {state.page, accounts.held(), accounts.room(deviceRoom_), accounts.maxCached(), state.history.demand, policy::hasManyStreams(state.layout.lanes)};
+  return {state.page,           accounts.held(),      accounts.room(deviceRoom_),
+          accounts.maxCached(), state.history.demand, policy::hasManyStreams(state.layout.lanes)};
 }
 
 Bytes Growth::toEvict(const PoolState& state) const {

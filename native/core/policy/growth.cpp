@@ -87,7 +87,8 @@ Span findSpan(const Layout& layout, const Lane& lane, SizeClass sizeClass, Bytes
 
 Span findHole(const Layout& layout, SizeClass sizeClass, Bytes size, Bytes page) {
   Block* hole = layout.lanes[kHoleLane].index(sizeClass).find(page);
-  return hole ? Span{hole, hole->address, hole->address + std::min(size, hole->size), std::min(size, hole->size)} : Span{};
+  return hole ? Span{hole, hole->address, hole->address + std::min(size, hole->size), std::min(size, hole->size)}
+              : Span{};
 }
 
 Span findSpanAfter(const Block& live, const Lane& lane, Bytes size, Bytes page) {
@@ -130,7 +131,8 @@ Bytes handleSize(SizeClass sizeClass, Bytes gap, Bytes hole, Bytes offset, const
   const bool resizable = sizeClass == SizeClass::Resizable;
   const Bytes share = std::min(situation.held / (sizeClass == SizeClass::Medium ? 16 : 48), situation.maxCached);
   const Bytes wanted = std::max(gap, resizable ? offset / 64 : roundUp(share, situation.page));
-  const Bytes most = std::min({largestHandle(sizeClass, situation), situation.room, hole, resizable ? offset / 8 : hole});
+  const Bytes most =
+      std::min({largestHandle(sizeClass, situation), situation.room, hole, resizable ? offset / 8 : hole});
   return std::max(situation.page, roundDown(std::min(wanted, most), situation.page));
 }
 

@@ -13,7 +13,7 @@ inline constexpr unsigned kCandidates = 32;
 
 // Since the cache was last emptied.
 struct History {
-  Bytes demand = 0;  // the most that has been allocated at once, counting the request being served
+  Bytes demand = 0;          // the most that has been allocated at once, counting the request being served
   bool runsOverlap = false;  // a miss has come upon the cache of a model that was running
 
   void noteDemand(Bytes bytes) { demand = std::max(demand, bytes); }

@@ -192,7 +192,8 @@ void evictEmptyRanges(PoolState& state) {
 void makeHole(PoolState& state, Block* block, bool anyRange) noexcept {
   Block* hole = state.layout.makeFree(state.layout.lanes[kHoleLane], block);
   const bool ownRange = hole->sizeClass == SizeClass::Resizable || hole->sizeClass == SizeClass::Alias;
-  if (!hole->before && !hole->after && (ownRange || anyRange)) unlessHostMemoryIsShort([&] { evictRange(state, hole); });
+  if (!hole->before && !hole->after && (ownRange || anyRange))
+    unlessHostMemoryIsShort([&] { evictRange(state, hole); });
 }
 
 void removeUnusedLanes(Guarded<PoolState>& guarded, std::size_t count, bool evenIfOpen) {

@@ -19,8 +19,7 @@ void offerAll(PoolState& state, Lane& lane, std::optional<SizeClass> only = std:
 void offerCacheOf(Guarded<PoolState>& guarded, const Stream& stream);
 
 // These send idle backings on their way to the driver until `wanted` bytes have gone, and return how many did.
-Bytes evictFromLane(PoolState& state, Lane& lane, Bytes wanted, Fate fate = Fate::Release,
-                    SizeClasses spared = {});
+Bytes evictFromLane(PoolState& state, Lane& lane, Bytes wanted, Fate fate = Fate::Release, SizeClasses spared = {});
 Bytes evictFromAnyLane(PoolState& state, Bytes wanted);
 
 // Evicts what is over the limit or over maxCached. If host memory is short, it stays cached.

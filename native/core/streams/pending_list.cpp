@@ -125,7 +125,8 @@ void PendingList::requeue(Pending& entry) noexcept {
 
 Bytes PendingList::bytesInProgress() const {
   Bytes bytes = 0;
-  for (const Pending& entry : inProgress_) bytes += entry.isRange || entry.blocks->sizeClass == SizeClass::Alias ? 0 : entry.blocks->size;
+  for (const Pending& entry : inProgress_)
+    bytes += entry.isRange || entry.blocks->sizeClass == SizeClass::Alias ? 0 : entry.blocks->size;
   return bytes;
 }
 

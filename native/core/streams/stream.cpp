@@ -102,7 +102,7 @@ bool Stream::record() {
   } catch (const BackendError& error) {
     noteFailure(error);
   }
-  if (closed()) handle_.reset();
+  if (closed()) dropHandle();
   return true;
 }
 
@@ -142,11 +142,21 @@ void Stream::catchUp() noexcept {
   if (behind) mark();
 }
 
+// Cache hits call this, so an own stream, whose answer is not recorded, takes the cheaper lock.
 bool Stream::lookForCapture() {
-  const std::lock_guard lock(mutex_);
-  bool found = false;
-  ignoringFatal([&] { found = handle_ && askIfCapturing(); });
-  return found;
+  const auto look = [&](auto& mutex) {
+    const std::lock_guard lock(mutex);
+    bool found = false;
+    ignoringFatal([&] { found = handle_ && askIfCapturing(); });
+    return found;
+  };
+  return foreign() ? look(mutex_) : look(keepsHandle_);
+}
+
+void Stream::dropHandle() noexcept {
+  std::shared_ptr<const StreamHandle> dropped;  // destroying it calls the driver
+  const std::lock_guard lock(keepsHandle_);
+  dropped.swap(handle_);
 }
 
 void Stream::noteIdle() {
@@ -271,7 +281,7 @@ void Stream::finishClosing() noexcept {
     if (marks && !record() && foreign() && handle_) Captures::instance().watchUntilEnd(device_, *handle_);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): ours is kept, and marked when next asked
   }
-  if (foreign() || marked_ == kEndOfTime) handle_.reset();
+  if (foreign() || marked_ == kEndOfTime) dropHandle();
   Captures::instance().noteLook(*this, false);  // it will never be looked at again
   hasClosed_.notify_all();
 }

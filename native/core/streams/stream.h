@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/streams/captures.h"
+#include "core/support/spin_lock.h"
 
 namespace cuda_allocator {
 
@@ -139,6 +140,7 @@ class Stream {
   Event eventBehind(Ticket ticket);
   void noteFailure(const BackendError& error);
   bool askIfCapturing();
+  void dropHandle() noexcept;
   void finishClosing() noexcept;
 
   const std::shared_ptr<Device> device_;
@@ -152,6 +154,7 @@ class Stream {
   std::atomic<bool> exposed_ = origin_ == Origin::Foreign;
 
   std::mutex mutex_;
+  SpinLock keepsHandle_;  // either lock is enough to use an own stream's handle
   std::shared_ptr<const StreamHandle> handle_;
   std::deque<Mark> marks_;
   Ticket marked_ = 0;

@@ -81,7 +81,8 @@ async function byPool({ driver }, stream) {
 /** @type {Record<string, import('./rig.js').Probe>} */
 module.exports = {
   driver: {
-    question: 'Can a handle be mapped at a second address, without a wait, while a kernel writes at the first, and does each show what kernels write at the other?',
+    question:
+      'Can a handle be mapped at a second address, without a wait, while a kernel writes at the first, and does each show what kernels write at the other?',
     run: (rig) => byDriver(rig, new Stream()),
   },
   'driver-default-stream': {
@@ -89,11 +90,11 @@ module.exports = {
     run: (rig) => byDriver(rig),
   },
   pool: {
-    question: "Does a stitched buffer show every write of such a kernel, without a wait?",
+    question: 'Does a stitched buffer show every write of such a kernel, without a wait?',
     run: (rig) => byPool(rig, new Stream()),
   },
   'pool-default-stream': {
-    question: "Does it show them if the kernel is on the default stream?",
+    question: 'Does it show them if the kernel is on the default stream?',
     run: (rig) => byPool(rig),
   },
 };
