@@ -7,19 +7,20 @@ import { allocateOnStream, allocatePlain, allocateWith } from './buffers/allocat
 import { type AllocAsyncOptions, allocateAsync, parseAllocAsyncOptions } from './buffers/allocate-async.js';
 import { freeAllOf, freeBuffer, revokeAll } from './buffers/any-buffer.js';
 import type { DeviceBuffer } from './buffers/device-buffer.js';
-import { outOfRange } from './common/errors.js';
+import { checkOptions, outOfRange, wrongType } from './common/errors.js';
 import type { BufferInfo, Options, Size, Stats } from './common/types.js';
 import { sweep, sweepIfCollected } from './lifetime/tracker.js';
 import { describeBuffers } from './observe/holders.js';
-import { outOfMemory } from './observe/out-of-memory.js';
 import type { Snapshot } from './observe/snapshot.js';
 import { summarizeDropped, summarizePool } from './observe/summary.js';
+import { checkSignal } from './pools/abort.js';
 import { type ConfiguredPool, changeOptions, withOptions } from './pools/configured-pool.js';
 import { compactNow, emptyCacheInBackground, emptyCacheNow } from './pools/empty-cache.js';
 import { applyEnvironment } from './pools/environment.js';
 import { checkPrivate, parseChanges, parseOptions } from './pools/options.js';
 import { Pool } from './pools/pool.js';
 import { cancelQueued } from './pools/queue.js';
+import { sleep, use, wake } from './sleep.js';
 
 // These hold Pools, which refer neither to an Allocator nor to its `onPressure`, so an Allocator can still be
 // collected.
@@ -89,8 +90,8 @@ export class Allocator {
    * As the top-level {@link cuda-allocator!alloc | alloc}, from this pool. A `device` or `stream` must be this pool's
    * device, or on it.
    *
-   * @throws As `alloc` does. Also `ERR_INVALID_STATE` while the pool is asleep, or for `shareable` on a pool with
-   *   `retain`.
+   * @throws As `alloc` does. Also `ERR_INVALID_STATE` while a pool without `sleepAfter` is asleep, or for
+   *   `shareable` on a pool with `retain`.
    * @example
    * using weights = pool.alloc('512MiB', { label: 'weights' });
    */
@@ -106,7 +107,7 @@ export class Allocator {
    * As the top-level {@link cuda-allocator!allocAsync | allocAsync}, from this pool.
    *
    * @throws As `allocAsync` does. Also `ERR_ALLOCATOR_CLOSED` if the pool closes meanwhile, and `ERR_INVALID_STATE` if
-   *   it is asleep or goes to sleep.
+   *   one without `sleepAfter` is asleep or goes to sleep.
    * @example
    * using cache = await pool.allocAsync('64MiB', { signal: AbortSignal.timeout(2000) });
    */
@@ -176,7 +177,7 @@ export class Allocator {
    * As the top-level {@link cuda-allocator!compact | compact}, for this pool.
    *
    * @returns The bytes given back, which is 0 with `retain`.
-   * @throws As `compact` does. Also `ERR_INVALID_STATE` while the pool is asleep.
+   * @throws As `compact` does. Also `ERR_INVALID_STATE` while a pool without `sleepAfter` is asleep.
    * @example
    * const pool = new Allocator({ onPressure: () => pool.compact() });
    */
@@ -185,12 +186,34 @@ export class Allocator {
     return compactNow(this.#configured.pool);
   }
 
+  /** Whether the pool is asleep, or on its way to or from that. */
+  get asleep(): boolean {
+    return this.#configured.pool.asleep;
+  }
+
+  /**
+   * Calls `fn` with the pool awake, and keeps it so until `fn` settles. A pool with `sleepAfter` is woken first, without
+   * blocking the event loop. That waits its turn for room, while other such pools finish their uses and go to sleep.
+   *
+   * @param options.signal Aborting it ends the wait, and rejects with its reason. It does not stop `fn`.
+   * @throws `ERR_OUT_OF_MEMORY` if the pool could not fit beside what cannot sleep, which includes the pools of the uses
+   *   that the caller is inside. `ERR_INVALID_STATE` if a pool without `sleepAfter` has been told to sleep.
+   * @example
+   * await pool.use(() => launchKernel(weights.ptr));
+   */
+  async use<T>(fn: () => T | Promise<T>, options?: { signal?: AbortSignal }): Promise<T> {
+    if (typeof fn !== 'function') throw wrongType('fn', 'a function', fn);
+    // The `await` holds `this`, as a collected Allocator would close its pool.
+    return await use(this.#configured, fn, checkSignal(checkOptions(options, ['signal']).signal));
+  }
+
   /**
    * Copies the live bytes to the host, and gives back all of the pool's device memory, a native caller's too. The
    * context stays. It first waits for the whole device and its `peers`, without blocking the event loop. Overlapping
    * calls of `sleep` and `wake` take effect in order.
    *
-   * Loads and runs of models that have begun finish first, and later ones reject. From then until `wake()` resolves:
+   * Uses that have begun finish first, and so do loads and runs of models. A pool with `sleepAfter` then wakes for the
+   * next. For any other, later ones reject, and from then until `wake()` resolves:
    *
    * - `alloc`, `compact`, `resize`, `ptr`, `address` and every copy or fill throw `ERR_INVALID_STATE`. An address that
    *   was read earlier is not mapped.
@@ -198,42 +221,34 @@ export class Allocator {
    *   sleep can only be freed.
    * - `stats()` still counts `requestedBytes` and `liveBuffers`, while `allocatedBytes` and `reservedBytes` fall to 0.
    *
-   * @throws `ERR_INVALID_STATE` if the pool has `retain`, has no virtual memory, or has a live buffer that is shareable
+   * @throws `ERR_INVALID_STATE` inside a `use` of this pool, or if it has `retain`, has no virtual memory, or has a live buffer that is shareable
    *   or reached `splitThreshold` or `recycleThreshold`. `ERR_CUDA` if it can see a graph capture. The pool is then
    *   awake, or else as after a failed {@link cuda-allocator!compact | compact}.
    * @example
    * await pool.sleep(); // pool.stats().reservedBytes is now 0
    */
   sleep(): Promise<void> {
-    return this.#inTurn(async (pool) => {
-      sweepIfCollected();
-      await pool.sleep();
-    });
+    return this.#inTurn(sleep);
   }
 
   /**
    * Brings a sleeping pool's buffers back, at the same addresses, without blocking the event loop.
    *
-   * @throws `ERR_OUT_OF_MEMORY` if they do not fit the device, `limit` or `headroom`. The pool then sleeps on, and
-   *   loses nothing.
+   * @throws `ERR_OUT_OF_MEMORY` if they do not fit the device, `limit` or `headroom`, even after a collection and
+   *   `onPressure`. The pool then sleeps on, and loses nothing.
    * @example
    * await pool.wake();
    * weights.read();
    */
   wake(): Promise<void> {
-    return this.#inTurn(async (pool) => {
-      sweepIfCollected();
-      await pool.wake().catch((error: NodeJS.ErrnoException) => {
-        throw error.code === 'ERR_OUT_OF_MEMORY' ? outOfMemory(pool, pool.deviceMemory(false).absentBytes) : error;
-      });
-    });
+    return this.#inTurn(wake);
   }
 
   /** Runs overlapping calls in order. It refers to `this` throughout, as a collected Allocator would close its pool. */
-  #inTurn(change: (pool: Pool) => Promise<void>): Promise<void> {
+  #inTurn(change: (configured: ConfiguredPool) => Promise<void>): Promise<void> {
     const run = async (): Promise<void> => {
       try {
-        await change(this.#configured.pool);
+        await change(this.#configured);
       } finally {
         if (this.#latestChange === turn) this.#latestChange = undefined;
         this.#configured.pool.open(); // throws if it was closed meanwhile

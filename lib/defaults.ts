@@ -17,7 +17,7 @@ import { describeBuffers, findOrphans } from './observe/holders.js';
 import type { Snapshot } from './observe/snapshot.js';
 import { summarizeDropped, summarizePinned, summarizePool } from './observe/summary.js';
 import { compactNow, emptyCacheInBackground, emptyCacheNow } from './pools/empty-cache.js';
-import { parseChanges } from './pools/options.js';
+import { checkShared, parseChanges } from './pools/options.js';
 import type { Pool } from './pools/pool.js';
 import { cancelQueued } from './pools/queue.js';
 import {
@@ -201,8 +201,8 @@ export function compact(): number {
  * configure({ limit: '80%', idleTimeout: 30_000 });
  * configure({ device: 1, limit: '4GiB' });
  */
-export function configure(options: Options & { device?: number }): void {
-  configureSharedPools(parseChanges(options));
+export function configure(options: Omit<Options, 'sleepAfter'> & { device?: number }): void {
+  configureSharedPools(checkShared(parseChanges(options)));
 }
 
 /**

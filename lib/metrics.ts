@@ -30,7 +30,7 @@ export interface MetricsRegistration {
   [Symbol.dispose](): void;
 }
 
-type Figure = { [Key in keyof Stats]: Stats[Key] extends number ? Key : never }[keyof Stats];
+type Figure = { [Key in keyof Stats]: Stats[Key] extends number | boolean ? Key : never }[keyof Stats];
 type Instrument = [name: string, figure: Figure, description: string];
 
 const MEMORY: Instrument[] = [
@@ -57,6 +57,8 @@ const COUNTS: Instrument[] = [
   ['retries', 'retries', 'Times that the cache had to give way'],
   ['ooms', 'ooms', 'Allocations that failed'],
   ['forced_collections', 'forcedCollections', 'Garbage collections forced'],
+  ['sleeps', 'sleeps', 'Times that the pool went to sleep'],
+  ['wakes', 'wakes', 'Times that it woke'],
 ];
 
 type Reading = [pool: string, stats: Stats];
@@ -79,8 +81,9 @@ function readerOf(allocator: Allocator, name: string): () => Reading[] {
  * | Instruments, after `cuda_allocator.` | Kind |
  * |---|---|
  * | `memory.` and then `requested`, `allocated`, `cached`, `pending`, `reserved`, `releasable`, `limit`, `peak_requested`, `peak_allocated` or `peak_reserved` | Gauges, in bytes |
- * | `live_buffers` | Gauge |
- * | `allocs`, `frees`, `collected`, `cache_hits`, `cache_misses`, `driver_allocs`, `driver_frees`, `retries`, `ooms`, `forced_collections` | Counters |
+ * | `live_buffers`; `asleep`, which is 1 or 0 | Gauges |
+ * | `swap_time` | Counter, in milliseconds |
+ * | `allocs`, `frees`, `collected`, `cache_hits`, `cache_misses`, `driver_allocs`, `driver_frees`, `retries`, `ooms`, `forced_collections`, `sleeps`, `wakes` | Counters |
  *
  * Their attributes are `backend`, `device` and `pool`, which is `default`, `pinned` or the `name` that you give.
  *
@@ -105,13 +108,18 @@ export function registerMetrics(meter: Meter, options?: MetricsOptions): Metrics
     meter.createObservableGauge('cuda_allocator.live_buffers', { description: 'Buffers live now' }),
     'liveBuffers',
   );
+  instruments.set(meter.createObservableGauge('cuda_allocator.asleep', { description: '1 while asleep' }), 'asleep');
+  instruments.set(
+    meter.createObservableCounter('cuda_allocator.swap_time', { description: 'Of sleeps and wakes', unit: 'ms' }),
+    'swapMs',
+  );
   for (const [part, figure, description] of COUNTS) {
     instruments.set(meter.createObservableCounter(`cuda_allocator.${part}`, { description }), figure);
   }
   const observe: BatchObservableCallback = (result) => {
     for (const [pool, reading] of read()) {
       const attributes = { pool, backend: reading.backend, device: reading.device };
-      for (const [instrument, figure] of instruments) result.observe(instrument, reading[figure], attributes);
+      for (const [instrument, figure] of instruments) result.observe(instrument, Number(reading[figure]), attributes);
     }
   };
   meter.addBatchObservableCallback(observe, [...instruments.keys()]);

@@ -8,8 +8,14 @@ export interface Origin {
   readonly device: number;
 }
 
+/** Names a pool to any thread. Without `pool`, it is the one that was attached last for that device. */
+export interface PoolName extends Origin {
+  readonly pool?: number;
+}
+
 export interface OpenedPool extends Origin {
   id: number;
+  key: number;
   /** Why there is no CUDA, the first time that the process falls back. */
   warning?: string;
 }
@@ -41,6 +47,8 @@ export interface SharedOptions {
   pinnedLimit?: NativeLimit;
   /** In milliseconds. 0 turns the timeout off. */
   idleTimeout?: number;
+  /** In milliseconds. Null turns it off. */
+  sleepAfter?: number | null;
   backend?: 'auto' | Backend;
   virtualMemory?: 'auto' | boolean;
   peers?: number[] | 'all';
@@ -68,6 +76,8 @@ export interface DeviceMemory {
   totalBytes: number;
   /** Reserved on the same device by this process's other pools. */
   otherPoolBytes: number;
+  /** What the live buffers of this pool and those others asked for. */
+  liveInAllPoolsBytes: number;
   headroomBytes: number;
   /** The part of the limit that the C API's graph pools hold. */
   lentBytes: number;
@@ -85,8 +95,8 @@ export interface ModelPort {
 }
 
 export interface RunInput extends Omit<ModelPort, 'dimNames'> {
-  /** A buffer's slot, or bytes. */
-  data: number | Uint8Array;
+  /** A buffer's slot, bytes or strings. */
+  data: number | Uint8Array | string[];
   /** The tensor's part of the buffer. */
   offset: number;
   byteLength: number;
@@ -94,19 +104,15 @@ export interface RunInput extends Omit<ModelPort, 'dimNames'> {
 
 export interface RunOutput extends Omit<ModelPort, 'dimNames'> {
   /** Absent if the output is a buffer. */
-  data?: ArrayBuffer;
+  data?: ArrayBuffer | string[];
 }
 
 /** A request of ONNX Runtime's that ran out of memory. `stats` are from before the work freed its tensors. */
 export interface Refusal {
   bytes: number;
+  /** The pool's. */
+  key: number;
   stats: Stats;
-}
-
-/** Of a load or a run. There is no `refusal` if the pool is gone. */
-export interface WorkFailure {
-  refusal?: Refusal;
-  wentBeyondLimit?: boolean;
 }
 
 export type Variables = Record<string, string | undefined>;
@@ -255,11 +261,10 @@ interface Native {
   /** Returns what `startPinnedCopy` does. */
   startStagedCopy(slot: number, offset: number, toDevice: boolean, host: Uint8Array, awaited: boolean): number;
   startEmptyCache(pool?: number): number;
-  /** Lets no load or run of a model begin before the next `startSleep`. Returns whether any is under way. */
-  refuseUses(pool: number): boolean;
-  startWaitForUses(pool: number): number;
-  startSleep(pool: number): number;
-  startWake(pool: number): number;
+  /** Takes a use of the kind 'sleep' that has its turn. */
+  startSleep(use: number): number;
+  /** Puts back what a failed call has left on the host. */
+  startRestore(pool: number): number;
   /** For the tests: ends once every background task has had a turn. */
   startWaitForBackgroundLook(): number;
   finish(wait: number, target?: Uint8Array): unknown;
@@ -279,15 +284,24 @@ interface Native {
   /** Returns whether a try is still under way. */
   leaveQueue(place: object, waitForRelease: boolean): boolean;
 
-  attachOnnxRuntime(library: string, pool: number, oneThread: boolean): void;
-  /** Keeps a session's pools awake. Give `parallel` only if this thread will do the work. */
-  beginModelWork(cuda: boolean, device: number, parallel?: boolean, isLoad?: boolean): number;
-  /** If its streams are idle, what it has freed can serve any other. */
-  endModelWork(work: number, streamsAreIdle?: boolean): WorkFailure | undefined;
+  /** `within` is the uses that the caller holds. See native/runtime/use.h. */
+  openUse(pool: number, kind: 'hold' | 'wake' | 'sleep', within: number[]): number;
+  /** Returns whether it has its turn. If not, wait and then check. */
+  requestUse(use: number): boolean;
+  startUseWait(use: number): number;
+  /** Throws why it did not get its turn. */
+  checkUse(use: number): void;
+  /** Ends its waits. Returns whether it has its turn. */
+  cancelUse(use: number): boolean;
+  closeUse(use: number): void;
+  poolAsleep(pool: number): boolean;
 
-  /** Each `start` function returns a wait for a `WorkFailure`, if any. A session's thread does their work in order. */
-  openSession(library: string, cuda: boolean, device: number): number;
-  startLoad(session: number, settings: object): number;
+  attachOnnxRuntime(library: string, pool: number, oneThread: boolean): void;
+  /** Each `start` function returns a wait for a `Refusal`, if any. A session's thread does their work in order. */
+  openSession(library: string, cuda: boolean, device: number, poolKey: number | undefined): number;
+  /** For one load or run, whose thread waits for its turn. */
+  openSessionUse(session: number, within: number[]): number;
+  startLoad(session: number, use: number, settings: object): number;
   listPorts(session: number, inputs: boolean): ModelPort[];
   /** Holds the inputs' memory until `closeRun`, even if their buffers are freed. */
   openRun(
@@ -296,7 +310,8 @@ interface Native {
     outputs: { name: string; onDevice: boolean }[],
     settings: object,
   ): number;
-  startRun(session: number, run: number): number;
+  startRun(session: number, run: number, use: number): number;
+  cancelRun(session: number, run: number): void;
   describeOutput(session: number, run: number, index: number): RunOutput;
   takeOutput(session: number, run: number, index: number, slot: number, collect: Collect): Adopted;
   closeRun(session: number, run: number): void;

@@ -1,12 +1,13 @@
 // An allocation that waits its turn where `alloc` would throw.
 
 import { native } from '../binding/native.js';
-import { checkOptions, wrongType } from '../common/errors.js';
+import { checkOptions } from '../common/errors.js';
 import { collectBeforeGrowth, collectWhileWaiting } from '../lifetime/collector.js';
 import { type BufferNotes, notesFor } from '../lifetime/notes.js';
 import { dropsBuffers, newTracker } from '../lifetime/tracker.js';
 import { outOfMemory } from '../observe/out-of-memory.js';
 import { warnIfRecordingFailed } from '../observe/record.js';
+import { checkSignal } from '../pools/abort.js';
 import type { ConfiguredPool } from '../pools/configured-pool.js';
 import { QueuedRequest } from '../pools/queue.js';
 import { streamIdOn } from '../streams/stream.js';
@@ -36,10 +37,7 @@ type ParsedOptions = ParsedAllocOptions & { signal?: AbortSignal };
 
 export function parseAllocAsyncOptions(options: unknown): ParsedOptions {
   const given = checkOptions(options, [...ALLOC_OPTIONS, 'signal']);
-  const signal = given.signal as AbortSignal | undefined;
-  // Not `instanceof`, since a test runner's window has an AbortSignal of its own.
-  if (signal !== undefined && (typeof signal?.aborted !== 'boolean' || typeof signal.addEventListener !== 'function'))
-    throw wrongType('signal', 'an AbortSignal', signal);
+  const signal = checkSignal(given.signal);
   return { ...parseAllocOptions(Object.fromEntries(ALLOC_OPTIONS.map((key) => [key, given[key]]))), signal };
 }
 

@@ -91,6 +91,13 @@ export interface Options {
    */
   peers?: number[] | 'all';
   /**
+   * Only for an `Allocator`. It goes to sleep by itself after this many milliseconds without a use, or sooner when
+   * another pool is short; with `Infinity`, only then. Any call wakes it, and its addresses can be read only inside
+   * {@link Allocator.use | use}. It cannot be combined with `retain` or `virtualMemory: false`. Default: `'off'`. No
+   * variable.
+   */
+  sleepAfter?: number | 'off';
+  /**
    * Only for an `Allocator`, to capture CUDA graphs with. It never unmaps or gives back memory until it is closed, so
    * `idleTimeout`, `maxCached` and `recycleThreshold` have no effect, and dropping it does not close it. Fixed while
    * memory is reserved. Default: `false`. No variable.
@@ -176,6 +183,14 @@ export interface Stats {
   ooms: number;
   /** Garbage collections that the package forced, other than precautionary young ones that found nothing. */
   forcedCollections: number;
+  /** Whether the pool is asleep, or on its way to or from that. */
+  asleep: boolean;
+  /** Times that it has gone to sleep. */
+  sleeps: number;
+  /** Times that it has woken. */
+  wakes: number;
+  /** The milliseconds that all of those took. */
+  swapMs: number;
 }
 
 /** A live buffer, as {@link liveBuffers} lists it. It does not keep the buffer alive. */

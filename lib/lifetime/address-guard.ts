@@ -2,6 +2,7 @@
 // is read. Even under `collect: 'all'` it then spares the buffer for the rest of an epoch, which lasts until the event
 // loop next turns.
 import { native } from '../binding/native.js';
+import { checkInUse } from '../pools/uses.js';
 import { sweepSpared } from './tracker.js';
 
 // Taken at import, so that a test framework's fake timers cannot stop an epoch from ending.
@@ -26,12 +27,20 @@ function scheduleEnd(): void {
   wakeUp = wakeUp?.refresh() ?? setTimeout(() => {}, 1).unref();
 }
 
+/** The addon has named a pool with `sleepAfter`, whose addresses it shows only when asked a second time. */
+function exposeInUse(poolKey: number): void {
+  checkInUse(poolKey);
+  showAddress();
+}
+
 // The newest buffer's address is already in the memory that we share with the addon, which saves a call.
 function expose(slot: number): void {
   if (!endScheduled) scheduleEnd();
   if (hot[3] !== slot) {
     hot[0] = slot;
+    hot[1] = 0;
     showAddress();
+    if (hot[1] !== 0) exposeInUse(hot[1]);
   }
   hot[4] = 1;
 }

@@ -29,6 +29,9 @@ function activity(stats: Stats): string[] {
     `  buffers: ${stats.liveBuffers} live, ${stats.allocs} allocated, ${stats.frees} freed, ${stats.collected} collected`,
     `  cache: ${stats.cacheHits} hits, ${stats.cacheMisses} misses, ${stats.driverAllocs + stats.driverFrees} driver calls`,
     `  pressure: ${stats.retries} retries, ${stats.forcedCollections} forced collections, ${stats.ooms} out of memory`,
+    ...(stats.sleeps > 0
+      ? [`  swaps: ${stats.sleeps} sleeps, ${stats.wakes} wakes, ${stats.swapMs.toFixed(0)} ms`]
+      : []),
   ];
 }
 
@@ -39,7 +42,7 @@ export function summarizePool(pool: Pool): string {
   const others =
     freeBytes === null ? undefined : Math.max(0, totalBytes - freeBytes - stats.reservedBytes - otherPoolBytes);
   return [
-    `${stats.backend} device ${stats.device}, ${stats.virtualMemory ? 'virtual memory' : 'segments'}${stats.fallbackReason ? ` (${stats.fallbackReason})` : ''}`,
+    `${stats.backend} device ${stats.device}, ${stats.asleep ? 'asleep, ' : ''}${stats.virtualMemory ? 'virtual memory' : 'segments'}${stats.fallbackReason ? ` (${stats.fallbackReason})` : ''}`,
     ...usage(stats),
     ...(otherPoolBytes === 0 ? [] : [`${row('other pools', otherPoolBytes)}  of ours, on this device`]),
     ...(others === undefined ? [] : [`${row('not ours', others)}  the context, other libraries and other processes`]),

@@ -1,10 +1,8 @@
-// Decides who runs each session that has attach()'s options. Every other session goes to onnxruntime-node untouched.
+// Takes over each session that has attach()'s options. Every other session goes to onnxruntime-node untouched.
 import { perThread } from '../binding/per-thread.js';
-import { DeviceSession } from './device-session.js';
 import { explainMissingProvider, whyNoProvider } from './missing-provider.js';
-import { loadPlainSession } from './plain-session.js';
 import { optionsOnPool } from './pool-options.js';
-import { parseProviders } from './settings.js';
+import { Session } from './session.js';
 import type { Backend, Ort } from './types.js';
 
 type Create = Backend['createInferenceSessionHandler'];
@@ -35,12 +33,8 @@ export function joinBackend(ort: Ort, backend: Backend, library: string): void {
   backend.createInferenceSessionHandler = async (model, given) => {
     const pooled = optionsOnPool(given);
     if (!pooled) return original(model, given);
-    const { options } = pooled;
     try {
-      if (options.preferredOutputLocation === undefined || options.preferredOutputLocation === null)
-        return await loadPlainSession(ort, pooled, () => original(model, options));
-      const origin = parseProviders(options.executionProviders as unknown[]);
-      return await DeviceSession.load({ Tensor: ort.Tensor, library, origin }, model, options);
+      return await Session.load({ Tensor: ort.Tensor, library, name: pooled.name }, model, pooled.options);
     } catch (error) {
       throw explainMissingProvider(error, library);
     }

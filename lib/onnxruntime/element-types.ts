@@ -3,7 +3,10 @@
 export interface ElementType {
   name: string;
   code: number;
-  array: new (buffer: ArrayBuffer) => ArrayBufferView;
+  /** Strings have none. */
+  array?: new (
+    buffer: ArrayBuffer,
+  ) => ArrayBufferView;
   bits: number;
   /** Whether `Tensor.fromGpuBuffer` takes it. */
   onDevice: boolean;
@@ -17,6 +20,7 @@ const TYPES: ElementType[] = [
   { name: 'int16', code: 5, array: Int16Array, bits: 16, onDevice: false },
   { name: 'int32', code: 6, array: Int32Array, bits: 32, onDevice: true },
   { name: 'int64', code: 7, array: BigInt64Array, bits: 64, onDevice: true },
+  { name: 'string', code: 8, bits: 0, onDevice: false },
   { name: 'bool', code: 9, array: Uint8Array, bits: 8, onDevice: true },
   { name: 'float16', code: 10, array: Uint16Array, bits: 16, onDevice: true },
   { name: 'float64', code: 11, array: Float64Array, bits: 64, onDevice: false },

@@ -16,16 +16,17 @@ function isDevice(location: unknown, name: string): boolean {
   throw (typeof location === 'string' ? outOfRange : wrongType)(name, "'gpu-buffer' or 'cpu'", location);
 }
 
-type Outputs = ReadonlyMap<string, ElementType>;
+type Outputs = ReadonlyMap<string, ElementType | undefined>;
 
 function checkOutput(name: string, outputs: Outputs, onDevice: boolean): void {
   const type = outputs.get(name);
-  if (!type)
+  if (!outputs.has(name))
     throw new RangeError(
       `${OPTION} names '${name}', which is no output of the model. ${suggest(name, [...outputs.keys()], 'outputs')}`,
     );
-  if (onDevice && !type.onDevice)
-    throw new TypeError(`${OPTION} cannot keep '${name}' on the device, as an ort.Tensor there cannot be ${type.name}`);
+  const kind = type?.name ?? 'a sequence or a map';
+  if (onDevice && !type?.onDevice)
+    throw new TypeError(`${OPTION} cannot keep '${name}' on the device, as an ort.Tensor there cannot be ${kind}`);
 }
 
 /** Checks what it can before the model loads. The result checks the rest, and gives the names that stay. */
@@ -47,7 +48,7 @@ export function parseOutputLocations(value: unknown): (outputs: Outputs) => Set<
     return (outputs) =>
       select(
         outputs,
-        Array.from(outputs, ([name, type]) => [name, type.onDevice && chooses(name)]),
+        Array.from(outputs, ([name, type]) => [name, type?.onDevice === true && chooses(name)]),
       );
   const wishes = Object.entries(value).map(([name, location]): [string, boolean] => [
     name,

@@ -1,7 +1,7 @@
 // The options that put a session on a pool. A spread keeps only one of two keys of the same name, so attach() returns a
 // key of its own, and the rest is merged with the program's options when the session is created.
-import type { Origin } from '../binding/native.js';
-import { codedError, wrongType } from '../common/errors.js';
+import type { Origin, PoolName } from '../binding/native.js';
+import { checkDevice, checkInteger, checkOptions, codedError, wrongType } from '../common/errors.js';
 import { hostBytes } from '../pools/environment.js';
 import type { Pool } from '../pools/pool.js';
 import { attachedPool } from './attached.js';
@@ -11,7 +11,7 @@ type Provider = { name: 'cuda'; deviceId: number } | { name: 'cpu' };
 type GivenProvider = string | { name: string; deviceId?: number };
 
 interface PoolOptions {
-  cudaAllocator: Origin;
+  cudaAllocator: Required<PoolName>;
   executionProviders: Provider[];
   enableMemPattern: false;
   intraOpNumThreads?: 1;
@@ -19,7 +19,7 @@ interface PoolOptions {
 }
 
 export interface PooledSession {
-  origin: Origin;
+  name: PoolName;
   options: Options;
 }
 
@@ -32,9 +32,9 @@ export function needsOneThread(pool: Pool | undefined): boolean {
   return pool !== undefined && pool.usage().limitBytes < hostBytes() && pool.origin.backend === 'host';
 }
 
-export function optionsFor({ backend, device }: Origin, oneThread: boolean): PoolOptions {
+export function optionsFor({ backend, device, pool }: Required<PoolName>, oneThread: boolean): PoolOptions {
   const options: PoolOptions = {
-    cudaAllocator: { backend, device },
+    cudaAllocator: { backend, device, pool },
     executionProviders: [providerOf({ backend, device })],
     enableMemPattern: false,
     ...(oneThread && { intraOpNumThreads: 1 }),
@@ -81,7 +81,13 @@ function mergeExtra(given: unknown = {}): Options {
   return { ...rest, session: { ...session, use_env_allocators: '1' } };
 }
 
-/** The pool of a session that has only ONNX Runtime's own entry, as when the program picked from attach()'s options. */
+export function checkPoolName(value: unknown): Required<PoolName> {
+  const { backend, device, pool } = checkOptions(value, ['backend', 'device', 'pool'], 'cudaAllocator');
+  if (backend !== 'cuda' && backend !== 'host') throw wrongType('cudaAllocator', 'as attach() returned it', backend);
+  return { backend, device: checkDevice(device), pool: checkInteger(pool, 'cudaAllocator.pool', 0, 2 ** 31 - 1) };
+}
+
+/** The device of a session that has only ONNX Runtime's own entry, as when the program picked from attach()'s options. */
 function originByEntry({ extra }: Options, providers: GivenProvider[]): Origin | undefined {
   if ((extra as { session?: Options } | undefined)?.session?.use_env_allocators !== '1') return undefined;
   const { name, deviceId = 0 } = asObject(providers[0] ?? 'cpu');
@@ -92,7 +98,7 @@ function originByEntry({ extra }: Options, providers: GivenProvider[]): Origin |
 /** Undefined for a session that is none of ours. */
 export function optionsOnPool(given: Options): PooledSession | undefined {
   const providers = (given.executionProviders ?? []) as GivenProvider[];
-  const origin = (given.cudaAllocator as Origin | undefined) ?? originByEntry(given, providers);
+  const origin = given.cudaAllocator ? checkPoolName(given.cudaAllocator) : originByEntry(given, providers);
   if (!origin) return undefined;
   const options: Options = {};
   // Inherited options count, as they do for onnxruntime-node.
@@ -100,5 +106,5 @@ export function optionsOnPool(given: Options): PooledSession | undefined {
   options.executionProviders = mergeProviders(providers, origin);
   options.extra = mergeExtra(given.extra);
   if (needsOneThread(attachedPool(origin)?.pool)) options.intraOpNumThreads ??= 1;
-  return { origin, options };
+  return { name: origin, options };
 }

@@ -1,17 +1,13 @@
-// Checks the options of a session of ours, and of its runs. Whatever it cannot honour is refused by name.
-import type { Origin } from '../binding/native.js';
-import { checkBoolean, checkDevice, checkInteger, checkView, outOfRange, wrongType } from '../common/errors.js';
+// Checks the options of a session of ours, and of its runs. As in onnxruntime-node, unknown ones are ignored.
+import { checkBoolean, checkInteger, checkView, outOfRange, wrongType } from '../common/errors.js';
+import { parseProviders } from './providers.js';
 import type { Model, Options } from './types.js';
 
 type Parser = (value: unknown, name: string) => unknown;
 
 const INT_MAX = 2 ** 31 - 1;
-// A run that returned before its streams were idle would let its inputs be reused too early.
+// A run that returned before its streams were idle would let its inputs be reused too early, so this is left out.
 const NO_WAIT = 'disable_synchronize_execution_providers';
-
-export function unsupported(name: string): TypeError {
-  return new TypeError(`A session with preferredOutputLocation cannot honour ${name}`);
-}
 
 const count: Parser = (value, name) => checkInteger(value, name, 0, INT_MAX);
 const severity: Parser = (value, name) => checkInteger(value, name, 0, 4);
@@ -34,11 +30,6 @@ const oneOf =
     throw outOfRange(name, `one of ${Object.keys(codes).join(', ')}`, value);
   };
 
-/** For a switch that only its default suits. */
-const mustBeOff: Parser = (value, name) => {
-  if (value !== false) throw unsupported(`the option '${name}'`);
-};
-
 /** `{ a: { b: '1' } }` is the entry `a.b`. */
 function configEntries(value: unknown, name: string, prefix = ''): [string, string][] {
   return entriesOf(value, name).flatMap(([key, inner]): [string, string][] =>
@@ -58,11 +49,10 @@ const externalData: Parser = (value, name) => {
 
 const SESSION_OPTIONS: Record<string, Parser> = {
   enableCpuMemArena: checkBoolean,
-  enableGraphCapture: mustBeOff,
   enableMemPattern: checkBoolean,
   enableProfiling: checkBoolean,
   executionMode: oneOf({ sequential: 0, parallel: 1 }),
-  executionProviders: () => undefined, // see parseProviders
+  executionProviders: parseProviders,
   externalData,
   extra: configEntries,
   freeDimensionOverrides: (value, name) =>
@@ -74,7 +64,6 @@ const SESSION_OPTIONS: Record<string, Parser> = {
   logSeverityLevel: severity,
   logVerbosityLevel: count,
   optimizedModelFilePath: text,
-  preferredOutputLocation: () => undefined, // see parseOutputLocations
   profileFilePrefix: text,
 };
 
@@ -83,7 +72,6 @@ const RUN_OPTIONS: Record<string, Parser> = {
   logSeverityLevel: severity,
   logVerbosityLevel: count,
   tag: text,
-  terminate: mustBeOff,
 };
 
 function parse(options: Options, parsers: Record<string, Parser>): Options & { extra: [string, string][] } {
@@ -92,14 +80,15 @@ function parse(options: Options, parsers: Record<string, Parser>): Options & { e
   for (const name in options) {
     const value = options[name];
     if (value === undefined || value === null) continue;
-    if (!Object.hasOwn(parsers, name)) throw unsupported(`the option '${name}'`);
-    parsed[name] = parsers[name](value, name);
+    if (Object.hasOwn(parsers, name)) parsed[name] = parsers[name](value, name);
   }
   return { extra: [], ...parsed };
 }
 
 /** What `native.startLoad` takes. */
 export function parseSessionOptions(model: Model, options: Options): object {
+  if (options.epContextDataRead !== undefined)
+    throw new TypeError("An attached session cannot honour the option 'epContextDataRead'");
   const { enableProfiling, profileFilePrefix = 'onnxruntime_profile_', ...parsed } = parse(options, SESSION_OPTIONS);
   return {
     externalData: [],
@@ -110,26 +99,8 @@ export function parseSessionOptions(model: Model, options: Options): object {
   };
 }
 
-/** Whether a run with these options waits for its streams before it returns. */
-export function leavesStreamsIdle(options: Options | undefined): boolean {
-  return ((options?.extra as Options | undefined)?.[NO_WAIT] ?? '0') === '0';
-}
-
 /** What `native.openRun` takes. */
 export function parseRunOptions(options: Options): object {
   const parsed = parse(options, RUN_OPTIONS);
-  if (parsed.extra.some(([key, value]) => key === NO_WAIT && value !== '0')) throw unsupported(`extra.${NO_WAIT}`);
-  return parsed;
-}
-
-/** The kind of pool that a list of providers asks for. ONNX Runtime puts the CPU behind every other provider. */
-export function parseProviders(providers: readonly unknown[]): Origin {
-  const origins = providers.map((provider, index): Origin => {
-    const { name, deviceId = 0, ...rest } = (typeof provider === 'string' ? { name: provider } : provider) as Options;
-    if (name !== 'cpu' && (name !== 'cuda' || index > 0)) throw unsupported(`'${name}' there in executionProviders`);
-    const [option] = Object.keys(rest);
-    if (option !== undefined) throw unsupported(`the option '${option}' of the provider '${name}'`);
-    return name === 'cuda' ? { backend: 'cuda', device: checkDevice(deviceId) } : { backend: 'host', device: 0 };
-  });
-  return origins[0] ?? { backend: 'host', device: 0 };
+  return { ...parsed, extra: parsed.extra.filter(([key]) => key !== NO_WAIT) };
 }

@@ -10,7 +10,7 @@ export interface Tensor {
 }
 
 export interface TensorClass {
-  new (type: string, data: ArrayBufferView, dims: readonly number[]): Tensor;
+  new (type: string, data: ArrayBufferView | string[], dims: readonly number[]): Tensor;
   fromGpuBuffer(
     buffer: DeviceBuffer,
     options: { dataType: string; dims: readonly number[]; download(): Promise<unknown>; dispose(): void },

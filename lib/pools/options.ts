@@ -1,6 +1,6 @@
 // Checks the options that code gives. The addon reads those of the environment.
 import type { NativeLimit, SharedOptions } from '../binding/native.js';
-import { checkBoolean, checkDevice, checkOptions, outOfRange, wrongType } from '../common/errors.js';
+import { badArgument, checkBoolean, checkDevice, checkOptions, outOfRange, wrongType } from '../common/errors.js';
 import { parseSize } from '../common/size.js';
 import { suggest } from '../common/suggest.js';
 import type { Options } from '../common/types.js';
@@ -53,6 +53,14 @@ function timeout(value: unknown, name: string): number {
   return value;
 }
 
+function sleepAfter(value: unknown, name: string): number | null {
+  if (value === 'off') return null;
+  const expected = `milliseconds from 0 to ${LONGEST_TIMEOUT}, Infinity or 'off'`;
+  if (typeof value !== 'number') throw wrongType(name, expected, value);
+  if (!(value >= 0 && (value <= LONGEST_TIMEOUT || value === Infinity))) throw outOfRange(name, expected, value);
+  return value;
+}
+
 function oneOf<Choice>(...choices: Choice[]): (value: unknown, name: string) => Choice {
   return (value, name) => {
     if (choices.includes(value as Choice)) return value as Choice;
@@ -81,6 +89,7 @@ const PARSERS = {
   headroom,
   pinnedLimit: limit,
   idleTimeout: timeout,
+  sleepAfter,
   backend: oneOf('auto', 'cuda', 'host'),
   virtualMemory: oneOf<'auto' | boolean>('auto', true, false),
   peers,
@@ -91,11 +100,11 @@ const PARSERS = {
 } satisfies Record<keyof Options, (value: unknown, name: string) => unknown>;
 
 /** The options that a variable can set. */
-export type VariableOption = Exclude<keyof Options, 'onPressure' | 'retain'>;
+export type VariableOption = Exclude<keyof Options, 'onPressure' | 'retain' | 'sleepAfter'>;
 
 const OPTION_NAMES = Object.keys(PARSERS) as (keyof Options)[];
 export const VARIABLE_OPTIONS = OPTION_NAMES.filter(
-  (option): option is VariableOption => option !== 'onPressure' && option !== 'retain',
+  (option): option is VariableOption => !['onPressure', 'retain', 'sleepAfter'].includes(option),
 );
 const THREAD_OPTIONS: readonly string[] = ['collect', 'captureStacks', 'onPressure'];
 
@@ -126,6 +135,12 @@ export function parseOptions(options: unknown): ParsedOptions {
 export function checkPrivate(parsed: ParsedOptions): ParsedOptions {
   if (parsed.shared.pinnedLimit === undefined) return parsed;
   throw new TypeError('An Allocator has no pinnedLimit, as the process has one pinned pool. Pass it to configure().');
+}
+
+/** Refuses what belongs to an Allocator, among the options of the default pools. */
+export function checkShared(parsed: ParsedOptions): ParsedOptions {
+  if (parsed.shared.sleepAfter === undefined) return parsed;
+  throw badArgument(new TypeError('The default pools cannot sleep. Pass sleepAfter to new Allocator().'));
 }
 
 export function variableOf(option: string): string {

@@ -8,7 +8,6 @@ import {
   type SharedOptions,
   type Usage,
 } from '../binding/native.js';
-import { waitForBackground } from '../binding/waits.js';
 import { codedError } from '../common/errors.js';
 import type { Stats } from '../common/types.js';
 
@@ -31,6 +30,8 @@ export interface Block {
 
 export class Pool {
   id: number = CLOSED;
+  /** Names a private pool throughout the process. It is 0 for any other. */
+  key = 0;
   origin: Origin = { backend: 'host', device: 0 };
   /** Which of this thread's unreachable buffers are reclaimed. */
   collect: Collect = true;
@@ -58,6 +59,7 @@ export class Pool {
   #adopt(opened: OpenedPool): void {
     this.forget(false);
     this.id = opened.id;
+    this.key = opened.key;
     this.origin = { backend: opened.backend, device: opened.device };
     this.baselineBytes = 0;
     this.setCollect(this.collect);
@@ -118,14 +120,8 @@ export class Pool {
     return native.compactableBytes(this.open());
   }
 
-  /** The loads and runs of models that have begun, in any thread, finish first. */
-  async sleep(): Promise<void> {
-    if (native.refuseUses(this.open())) await waitForBackground(() => native.startWaitForUses(this.id));
-    await waitForBackground(() => native.startSleep(this.open()));
-  }
-
-  async wake(): Promise<void> {
-    await waitForBackground(() => native.startWake(this.open()));
+  get asleep(): boolean {
+    return native.poolAsleep(this.open());
   }
 
   /** In address order. */

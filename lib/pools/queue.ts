@@ -4,41 +4,24 @@ import { native } from '../binding/native.js';
 import { perThread } from '../binding/per-thread.js';
 import { waitForBackground } from '../binding/waits.js';
 import { codedError } from '../common/errors.js';
+import { onAbort } from './abort.js';
 import type { Pool } from './pool.js';
 
 const requests = perThread('queued requests', () => new Set<QueuedRequest>());
 /** Ended during a try, which `close()` and `shutdown()` must still wait for. */
 const abandoned = perThread('abandoned requests', () => new Set<QueuedRequest>());
-// One listener serves all of a signal's requests, as Node warns of a leak at the eleventh.
-const bySignal = new WeakMap<AbortSignal, { waiting: Set<QueuedRequest>; abort(): void }>();
-
-function listen(signal: AbortSignal, request: QueuedRequest): void {
-  const waiting = bySignal.get(signal)?.waiting ?? new Set();
-  if (waiting.add(request).size > 1) return;
-  const abort = (): void => {
-    for (const each of waiting) each.cancel(signal.reason, false);
-  };
-  bySignal.set(signal, { waiting, abort });
-  signal.addEventListener('abort', abort);
-}
-
-function stopListening(signal: AbortSignal, request: QueuedRequest): void {
-  const listener = bySignal.get(signal);
-  if (!listener?.waiting.delete(request) || listener.waiting.size > 0) return;
-  bySignal.delete(signal);
-  signal.removeEventListener('abort', listener.abort);
-}
 
 export class QueuedRequest {
   #place: object | undefined;
   #cancelled: { reason: unknown } | undefined;
+  readonly #stopListening: (() => void) | undefined;
 
   /** Call `end()` afterwards. */
   constructor(
     readonly pool: Pool,
-    private readonly signal: AbortSignal | undefined,
+    signal: AbortSignal | undefined,
   ) {
-    if (signal) listen(signal, this);
+    this.#stopListening = signal && onAbort(signal, () => this.cancel(signal.reason, false));
     requests.add(this);
   }
 
@@ -72,7 +55,7 @@ export class QueuedRequest {
   end(): void {
     requests.delete(this);
     for (const request of abandoned.add(this)) if (!request.leave(false)) abandoned.delete(request);
-    if (this.signal) stopListening(this.signal, this);
+    this.#stopListening?.();
   }
 
   /** Returns whether a try is still under way. */

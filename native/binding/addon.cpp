@@ -40,7 +40,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object target) {
   exportQueueing(exports);
   exportObserving(exports);
   exportRawDriver(exports);
-  exportOnnxRuntime(exports);
+  exportUses(exports);
   exportSessions(exports);
   return target;
 }

@@ -23,7 +23,7 @@ napi_value allocateCached(napi_env env, napi_callback_info /*info*/) {
     Stream* stream = arguments.stream < 0 ? nullptr : state.streams.at(arguments.stream).get();
     if (Block* block = entry.pool->tryAllocate(static_cast<std::int64_t>(arguments.bytes), stream)) {
       state.attach(slot, pool, entry, block);
-      state.showAddress(arguments.slot, *block);
+      if (!entry.pool->sleepsByItself()) state.showAddress(arguments.slot, *block);
     } else {
       arguments.slot = -1;
     }
@@ -50,12 +50,15 @@ napi_value showAddress(napi_env env, napi_callback_info /*info*/) {
     Slot& slot = state.slots.at(state.arguments->slot);
     if (!slot.block) throw std::logic_error("the tracker has no buffer");
     const PoolEntry& entry = state.pools.at(slot.pool());
+    const bool onlyInUse = entry.pool->sleepsByItself();
+    if (onlyInUse && std::exchange(state.arguments->pool, static_cast<std::int32_t>(entry.pool->id)) == 0)
+      return nullptr;
     entry.pool->relocator().ensureAwake();
     checkUsable(*slot.block);
     state.hideAddress();
     slot.handOut(state.addressEpoch);
     // Another thread's Allocator may go to sleep at any time, and another process end, so those are checked each time.
-    state.showAddress(entry.named ? state.arguments->slot : -1, *slot.block);
+    state.showAddress(entry.named && !onlyInUse ? state.arguments->slot : -1, *slot.block);
   } catch (...) {
     throwCurrent(env);
   }

@@ -27,6 +27,11 @@ std::chrono::microseconds toDuration(Napi::Value value) {
   return std::chrono::microseconds(static_cast<std::int64_t>(std::ceil(value.As<Napi::Number>().DoubleValue() * 1000)));
 }
 
+std::optional<std::chrono::microseconds> toSleepAfter(Napi::Value value) {
+  if (value.IsNull()) return std::nullopt;
+  return std::isinf(value.As<Napi::Number>().DoubleValue()) ? std::chrono::microseconds::max() : toDuration(value);
+}
+
 VirtualMemory toVirtualMemory(Napi::Value value) {
   if (!value.IsBoolean()) return VirtualMemory::Auto;
   return value.As<Napi::Boolean>().Value() ? VirtualMemory::Required : VirtualMemory::Off;
@@ -109,6 +114,7 @@ Options toOptions(Napi::Value value) {
   read("headroom", options.headroom, toBytes);
   read("pinnedLimit", options.pinnedLimit, toLimit);
   read("idleTimeout", options.idleTimeout, toDuration);
+  read("sleepAfter", options.sleepAfter, toSleepAfter);
   read("virtualMemory", options.virtualMemory, toVirtualMemory);
   read("backend", options.backend, toBackend);
   read("peers", options.peers, toPeers);

@@ -62,6 +62,11 @@ using MakeResult = std::function<Napi::Value(Napi::Env)>;
 Napi::Value startInBackground(ThreadState& state, std::function<MakeResult()> work,
                               const std::function<void(std::function<void()>)>& launch);
 
+// The same, for work that may wait for the GPU for any length of time.
+Napi::Value startBlocking(ThreadState& state, std::function<MakeResult()> work);
+
+std::vector<std::shared_ptr<Use>> toUses(ThreadState& state, Napi::Value value);
+
 // Runs a call that asks a pool for memory. JavaScript retries after these two failures, so they are not thrown.
 template <class Action>
 Napi::Value outcomeOf(Napi::Env env, Action action) {
@@ -120,7 +125,7 @@ void exportStreams(Exports& exports);
 void exportWaits(Exports& exports);
 void exportObserving(Exports& exports);
 void exportRawDriver(Exports& exports);
-void exportOnnxRuntime(Exports& exports);
+void exportUses(Exports& exports);
 void exportSessions(Exports& exports);
 
 }  // namespace cuda_allocator::binding

@@ -19,6 +19,7 @@ Napi::Value describe(Napi::Env env, ThreadState& state, const PoolPtr& pool) {
   result.Set("device", pool->ordinal);
   const std::string& reason = pool->backend.fallbackReason;
   if (!reason.empty() && configuration().firstFallback()) result.Set("warning", reason);
+  result.Set("key", pool->id);
   result.Set("id", state.addPool(pool));
   return result;
 }
@@ -45,6 +46,7 @@ Napi::Value openPrivate(ThreadState& state, const Info& info) {
 
 Napi::Value reconfigure(ThreadState& state, const Info& info) {
   const PoolPtr pool = poolAt(state, info);
+  state.hideAddress();  // it may have been given sleepAfter
   const PoolPtr result = reconfigurePrivatePool(pool, toOptions(info[1]));
   return result == pool ? info.Env().Undefined() : describe(info.Env(), state, result);
 }
@@ -101,7 +103,12 @@ Napi::Value deviceMemory(ThreadState& state, const Info& info) {
   const Napi::Object result = Napi::Object::New(info.Env());
   setDeviceMemory(result, *pool, flagAt(info, 1) || openDevice(pool->backend, pool->ordinal)->hasContext());
   Bytes inOtherPools = 0;
-  for (const PoolPtr& other : pool->othersOnDevice()) inOtherPools += other->counters().reservedBytes;
+  Bytes live = pool->counters().requestedBytes;
+  for (const PoolPtr& other : pool->othersOnDevice()) {
+    inOtherPools += other->counters().reservedBytes;
+    live += other->counters().requestedBytes;
+  }
+  result.Set("liveInAllPoolsBytes", toNumber(info.Env(), live));
   result.Set("otherPoolBytes", toNumber(info.Env(), inOtherPools));
   result.Set("headroomBytes", toNumber(info.Env(), pool->settings().headroom));
   result.Set("lentBytes", toNumber(info.Env(), pool->lentBytes()));
@@ -235,6 +242,8 @@ Napi::Value toStats(Napi::Env env, const ManagedPool& pool, const Stats& stats) 
 #define CUDA_ALLOCATOR_SET(name) result.Set(#name, toNumber(env, stats.name));
   CUDA_ALLOCATOR_COUNTERS(CUDA_ALLOCATOR_SET)
 #undef CUDA_ALLOCATOR_SET
+  result.Set("swapMs", stats.swapTime.count());
+  result.Set("asleep", stats.asleep);
   return result;
 }
 
@@ -243,6 +252,7 @@ Napi::Value toRefusal(Napi::Env env, const Refusal& refusal) {
   if (!pool) return env.Undefined();
   Napi::Object result = Napi::Object::New(env);
   result.Set("bytes", toNumber(env, refusal.bytes));
+  result.Set("key", pool->id);
   result.Set("stats", toStats(env, *pool, refusal.stats));
   return result;
 }

@@ -49,6 +49,8 @@ auto toPairs(Napi::Value value, First first, Second second) {
   });
 }
 
+ort::ConfigEntries toEntries(Napi::Value value) { return toPairs(value, toText, toText); }
+
 }  // namespace
 
 ort::ModelSettings toModelSettings(Napi::Value value) {
@@ -59,7 +61,8 @@ ort::ModelSettings toModelSettings(Napi::Value value) {
       .bytes = model.IsString() ? ort::HostBytes() : toHostBytes(model),
       .externalData = toPairs(object.Get("externalData"), toPath, toHostBytes),
       .freeDimensions = toPairs(object.Get("freeDimensionOverrides"), toText, toInt64),
-      .config = toPairs(object.Get("extra"), toText, toText),
+      .config = toEntries(object.Get("extra")),
+      .providers = toPairs(object.Get("executionProviders"), toText, toEntries),
       .intraOpThreads = toOptional(object.Get("intraOpNumThreads"), toInt),
       .interOpThreads = toOptional(object.Get("interOpNumThreads"), toInt),
       .optimizationLevel = toOptional(object.Get("graphOptimizationLevel"), toInt),
@@ -80,7 +83,7 @@ ort::RunSettings toRunSettings(Napi::Value value) {
       .logSeverity = toOptional(object.Get("logSeverityLevel"), toInt),
       .logVerbosity = toOptional(object.Get("logVerbosityLevel"), toInt),
       .tag = toOptional(object.Get("tag"), toText),
-      .config = toPairs(object.Get("extra"), toText, toText),
+      .config = toEntries(object.Get("extra")),
   };
 }
 
@@ -96,7 +99,8 @@ std::vector<ort::Input> toInputs(ThreadState& state, Napi::Value value) {
         .dims = toList(object.Get("dims"), toInt64),
         .buffer =
             data.IsNumber() ? prepareRead(state, {data.As<Napi::Number>().Uint32Value(), offset, size}) : Buffer(),
-        .bytes = data.IsNumber() ? ort::HostBytes() : toHostBytes(data),
+        .bytes = data.IsTypedArray() ? toHostBytes(data) : ort::HostBytes(),
+        .strings = data.IsArray() ? toList(data, toText) : std::vector<std::string>(),
         .offset = offset,
         .size = size,
     };

@@ -1,30 +1,30 @@
-// The ONNX Runtime sessions that we run ourselves. Each has a thread, on which it loads, runs and is released.
+// Handing a pool to ONNX Runtime, and the sessions that we then run.
 #include <algorithm>
 #include <map>
 
 #include "binding/session_arguments.h"
-#include "onnxruntime/serial_thread.h"
-#include "onnxruntime/work.h"
+#include "onnxruntime/session.h"
 #include "runtime/errors.h"
 
 namespace cuda_allocator::binding {
 
 struct OpenRun {
   std::vector<std::shared_ptr<void>> heldInputs;
-  std::unique_ptr<ort::Run> run;
+  std::shared_ptr<ort::Run> run;  // its task may outlast an abort
 };
 
 struct OpenSession {
-  ort::Attached attached;
-  bool parallel = true;
-  std::unique_ptr<ort::Model> model;
+  OpenSession(const ort::Attached& attached, const Feed* caller) : session(attached, caller) {}
+
   std::map<std::uint32_t, OpenRun> runs;
-  // Last, so that its tasks end before what they use.
-  ort::SerialThread thread;
+  ort::ThreadedSession session;  // last, so that its tasks end before what they use
 };
 
 struct Sessions {
-  void closeAll() {
+  void closeAll(ThreadState& state) {
+    for (std::uint32_t id = 0; id < state.uses.limit(); id++) {
+      if (const auto* use = state.uses.find(id)) (*use)->cancel();
+    }
     for (auto& [id, session] : open) {
       for (auto& [runId, entry] : session.runs) entry.run->cancel();
     }
@@ -45,34 +45,20 @@ OpenSession& sessionAt(ThreadState& state, const Info& info) {
   throw InvalidState("The session has been released");
 }
 
-const ort::Model& modelOf(const OpenSession& session) {
-  if (!session.model) throw InvalidState("The session has been released");
-  return *session.model;
-}
-
-// If the work runs out of memory, the wait resolves to an object with the refusal.
-Napi::Value startOn(OpenSession& session, ThreadState& state, ort::Work::Kind kind, std::function<void()> action,
-                    std::function<void()> interrupt = nullptr) {
+// If the work runs out of memory, the wait resolves to the refusal.
+Napi::Value startOn(ort::ThreadedSession& session, ThreadState& state,
+                    std::function<ort::ThreadedSession::Outcome()> action) {
   return startInBackground(
       state,
-      [kind, action = std::move(action), interrupt = std::move(interrupt), parallel = session.parallel,
-       caller = state.feed.get()]() -> MakeResult {
-        const ort::Work work(kind, parallel, caller, interrupt);
-        try {
-          action();
-          if (!work.failure() || !work.failure()->wentBeyondLimit) return nullptr;
-        } catch (const std::exception&) {
-          if (!work.failure()) throw;  // or else ONNX Runtime knows only that an allocation failed
-        }
-        const ort::Work::Failure failure = *work.failure();
-        if (!failure.refusal) std::rethrow_exception(failure.cause);
-        return [refusal = *failure.refusal](Napi::Env env) {
-          Napi::Object result = Napi::Object::New(env);
-          result.Set("refusal", toRefusal(env, refusal));
-          return result;
+      [action = std::move(action)]() -> MakeResult {
+        const ort::ThreadedSession::Outcome refusal = action();
+        if (!refusal) return nullptr;
+        return [refusal](Napi::Env env) {
+          const Napi::Value described = toRefusal(env, *refusal);
+          return described.IsUndefined() ? throw OutOfMemory() : described;
         };
       },
-      [&](std::function<void()> task) { session.thread.add(std::move(task)); });
+      [&](std::function<void()> task) { session.add(std::move(task)); });
 }
 
 template <class Item, class Convert>
@@ -92,33 +78,43 @@ Napi::Object describeTensor(Napi::Env env, const Tensor& tensor) {
   return object;
 }
 
-// (library, whether the pool is a CUDA one, device)
+void attachOnnxRuntime(ThreadState& state, const Info& info) {
+  ort::attach(info[0].As<Napi::String>(), state.pools.at(idAt(info, 1)).pool, flagAt(info, 2));
+}
+
+// (library, whether the pool is a CUDA one, device, and the pool's process-wide id if that is known)
 Napi::Value openSession(ThreadState& state, const Info& info) {
-  const ort::Attached attached = ort::attached(info[0].As<Napi::String>(),
-                                               flagAt(info, 1) ? BackendKind::Cuda : BackendKind::Host, intAt(info, 2));
+  const ort::Attached attached =
+      ort::attached(info[0].As<Napi::String>(), flagAt(info, 1) ? BackendKind::Cuda : BackendKind::Host, intAt(info, 2),
+                    info[3].IsUndefined() ? std::nullopt : std::optional(idAt(info, 3)));
   if (!state.sessions) {
     state.sessions = std::make_shared<Sessions>();
     // The latest hook runs first, so the sessions end before onnxruntime-node does.
-    info.Env().AddCleanupHook([&state] { state.sessions->closeAll(); });
+    info.Env().AddCleanupHook([&state] { state.sessions->closeAll(state); });
   }
   const std::uint32_t id = ++state.sessions->lastId;
-  state.sessions->open[id].attached = attached;
+  state.sessions->open.try_emplace(id, attached, state.feed.get());
   return toNumber(info.Env(), id);
 }
 
+// (session, the uses that it is within)
+Napi::Value openSessionUse(ThreadState& state, const Info& info) {
+  const ort::ThreadedSession& session = sessionAt(state, info).session;
+  auto use = std::make_shared<Use>(session.attached.pool->open(), Use::Kind::Run, toUses(state, info[1]), &session);
+  return toNumber(info.Env(), state.uses.add(std::move(use)));
+}
+
+// (session, use, settings)
 Napi::Value startLoad(ThreadState& state, const Info& info) {
-  OpenSession& session = sessionAt(state, info);
-  const auto settings = std::make_shared<ort::ModelSettings>(toModelSettings(info[1]));
-  session.parallel = settings->intraOpThreads != 1;
-  return startOn(session, state, ort::Work::Kind::Load, [&session, settings] {
-    session.model.reset();  // of an attempt that went beyond the limit
-    session.model = std::make_unique<ort::Model>(session.attached, std::move(*settings));
-  });
+  ort::ThreadedSession& session = sessionAt(state, info).session;
+  const auto settings = std::make_shared<ort::ModelSettings>(toModelSettings(info[2]));
+  return startOn(session, state,
+                 [&session, use = state.uses.at(idAt(info, 1)), settings] { return session.load(*use, settings); });
 }
 
 // (session, whether to list its inputs and not its outputs)
 Napi::Value listPorts(ThreadState& state, const Info& info) {
-  const ort::Model& model = modelOf(sessionAt(state, info));
+  const ort::Model& model = sessionAt(state, info).session.model();
   return toArray(info.Env(), std::span(flagAt(info, 1) ? model.inputs : model.outputs), [&](const ort::Port& port) {
     Napi::Object object = describeTensor(info.Env(), port);
     object.Set("dimNames", toArray(info.Env(), std::span(port.dimNames), std::identity()));
@@ -135,20 +131,23 @@ Napi::Value openRun(ThreadState& state, const Info& info) {
     if (input.buffer.block)
       entry.heldInputs.push_back(state.holdAsInput(input.buffer.block, {input.offset, input.size}));
   }
-  entry.run =
-      std::make_unique<ort::Run>(session.attached, std::move(inputs), toOutputs(info[2]), toRunSettings(info[3]));
+  entry.run = std::make_shared<ort::Run>(session.session.attached, std::move(inputs), toOutputs(info[2]),
+                                         toRunSettings(info[3]));
   const std::uint32_t id = ++state.sessions->lastId;
   session.runs.emplace(id, std::move(entry));
   return toNumber(info.Env(), id);
 }
 
+// (session, run, use)
 Napi::Value startRun(ThreadState& state, const Info& info) {
-  OpenSession& session = sessionAt(state, info);
-  ort::Run* run = session.runs.at(idAt(info, 1)).run.get();
-  return startOn(
-      session, state, ort::Work::Kind::Other, [&session, run] { run->execute(modelOf(session)); },
-      [run] { run->interrupt(); });
+  OpenSession& open = sessionAt(state, info);
+  return startOn(open.session, state,
+                 [&session = open.session, run = open.runs.at(idAt(info, 1)).run, use = state.uses.at(idAt(info, 2))] {
+                   return session.run(*use, *run);
+                 });
 }
+
+void cancelRun(ThreadState& state, const Info& info) { sessionAt(state, info).runs.at(idAt(info, 1)).run->cancel(); }
 
 ort::Output& outputAt(ThreadState& state, const Info& info) {
   return sessionAt(state, info).runs.at(idAt(info, 1)).run->outputs.at(idAt(info, 2));
@@ -167,7 +166,9 @@ Napi::Value takeOutput(ThreadState& state, const Info& info) {
 Napi::Value describeOutput(ThreadState& state, const Info& info) {
   const ort::Output& output = outputAt(state, info);
   Napi::Object object = describeTensor(info.Env(), output);
-  if (!output.buffer.block) {
+  if (output.type == ort::kStringType) {
+    object.Set("data", toArray(info.Env(), std::span(output.strings), std::identity()));
+  } else if (!output.buffer.block) {
     Napi::ArrayBuffer bytes = Napi::ArrayBuffer::New(info.Env(), output.bytes.size());
     std::ranges::copy(output.bytes, static_cast<char*>(bytes.Data()));
     object.Set("data", bytes);
@@ -175,17 +176,26 @@ Napi::Value describeOutput(ThreadState& state, const Info& info) {
   return object;
 }
 
-// Call only while the run is not executing.
-void closeRun(ThreadState& state, const Info& info) { sessionAt(state, info).runs.erase(idAt(info, 1)); }
+// Call only while the run is not executing, nor about to. Its outputs go now, while its use keeps their pool awake.
+void closeRun(ThreadState& state, const Info& info) {
+  const auto entry = sessionAt(state, info).runs.extract(idAt(info, 1));
+  if (entry) entry.mapped().run->dropResults();
+}
 
 Napi::Value startEndProfiling(ThreadState& state, const Info& info) {
-  OpenSession& session = sessionAt(state, info);
-  return startOn(session, state, ort::Work::Kind::Other, [&session] { modelOf(session).endProfiling(); });
+  ort::ThreadedSession& session = sessionAt(state, info).session;
+  return startOn(session, state, [&session] {
+    session.model().endProfiling();
+    return std::nullopt;
+  });
 }
 
 Napi::Value startRelease(ThreadState& state, const Info& info) {
-  OpenSession& session = sessionAt(state, info);
-  return startOn(session, state, ort::Work::Kind::Other, [&session] { session.model.reset(); });
+  ort::ThreadedSession& session = sessionAt(state, info).session;
+  return startOn(session, state, [&session] {
+    session.release();
+    return std::nullopt;
+  });
 }
 
 void closeSession(ThreadState& state, const Info& info) {
@@ -194,17 +204,20 @@ void closeSession(ThreadState& state, const Info& info) {
 
 // process.exit() runs no cleanup hook, and destroys ONNX Runtime's globals under any thread that still uses them.
 void closeAllSessions(ThreadState& state, const Info& /*info*/) {
-  if (state.sessions) state.sessions->closeAll();
+  if (state.sessions) state.sessions->closeAll(state);
 }
 
 }  // namespace
 
 void exportSessions(Exports& exports) {
+  exports.add<attachOnnxRuntime>("attachOnnxRuntime");
   exports.add<openSession>("openSession");
+  exports.add<openSessionUse>("openSessionUse");
   exports.add<startLoad>("startLoad");
   exports.add<listPorts>("listPorts");
   exports.add<openRun>("openRun");
   exports.add<startRun>("startRun");
+  exports.add<cancelRun>("cancelRun");
   exports.add<describeOutput>("describeOutput");
   exports.add<takeOutput>("takeOutput");
   exports.add<closeRun>("closeRun");

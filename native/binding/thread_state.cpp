@@ -103,6 +103,9 @@ void ThreadState::end() noexcept {
       if (slot) removeSlot(id);
     }
     waits.clear();
+    for (std::uint32_t id = 0; id < uses.limit(); id++) {
+      if (const auto* use = uses.find(id)) (*use)->end();
+    }
     forgetLastSweep();
     Transfers::instance().forEach([&](Transfers::Offered& offered) {
       if (offered.sender == this) offered.sender = nullptr;

@@ -10,6 +10,7 @@
 #include "runtime/environment.h"
 #include "runtime/feed.h"
 #include "runtime/pool_registry.h"
+#include "runtime/use.h"
 
 namespace cuda_allocator::binding {
 
@@ -65,7 +66,7 @@ struct HotArguments {
   double address;         // of the buffer in `shownSlot`
   std::uint64_t pointer;  // the same, to be read as a bigint
   std::int32_t slot;
-  std::int32_t pool;
+  std::int32_t pool;    // `showAddress` puts a pool's process-wide id here, to be told that a use of it is open
   std::int32_t stream;  // -1 for the default stream
   // One buffer's address, usually the newest's, is on show, so that reading it takes no call.
   std::int32_t shownSlot;    // -1 if none is
@@ -73,7 +74,6 @@ struct HotArguments {
 };
 
 struct CollectionListener;
-struct ModelWork;
 struct Sessions;
 struct Wait;
 class Notifier;
@@ -164,7 +164,7 @@ class ThreadState {
   std::unordered_map<std::uint32_t, std::weak_ptr<BlockGuard>> viewGuards;
   // Of pinned buffers that are freed, but still have a view. Finalizers may run after the thread's state has gone.
   const std::shared_ptr<Bytes> freedViewBytes = std::make_shared<Bytes>();
-  IdTable<std::shared_ptr<ModelWork>> modelWorks;
+  IdTable<std::shared_ptr<Use>> uses;
   std::shared_ptr<CollectionListener> collectionListener;
   std::unordered_map<std::uint32_t, std::shared_ptr<Wait>> waits;
   std::shared_ptr<Notifier> notifier;

@@ -88,24 +88,12 @@ Napi::Value startStagedCopy(ThreadState& state, const Info& info) {
   return watchIf(flagAt(info, 4), state, wait);
 }
 
-// For work that may wait for the GPU for any length of time.
-template <class Work>
-Napi::Value startBlocking(ThreadState& state, Work work) {
-  const auto run = [work = std::move(work)]() -> MakeResult {
-    if constexpr (std::is_void_v<decltype(work())>) {
-      work();
-      return nullptr;
-    } else {
-      return [bytes = work()](Napi::Env env) { return toNumber(env, bytes); };
-    }
-  };
-  return startInBackground(state, run,
-                           [](std::function<void()> task) { Poller::background().runOnce(std::move(task)); });
-}
-
 Napi::Value startEmptyCache(ThreadState& state, const Info& info) {
   const PoolPtr pool = info[0].IsUndefined() ? nullptr : poolAt(state, info);
-  return startBlocking(state, [pool] { return pool ? pool->emptyCache() : PoolRegistry::instance().emptyCache(); });
+  return startBlocking(state, [pool]() -> MakeResult {
+    const Bytes bytes = pool ? pool->emptyCache() : PoolRegistry::instance().emptyCache();
+    return [bytes](Napi::Env env) { return toNumber(env, bytes); };
+  });
 }
 
 // For the tests, before they check that the background has not done something.
@@ -115,33 +103,6 @@ Napi::Value startWaitForBackgroundLook(ThreadState& state, const Info& /*info*/)
       [](const std::function<void()>& done) {
         Poller::background().afterEveryTask([done] { Poller::forPromises().afterEveryTask(done); });
       });
-}
-
-// The first step of a sleep. Returns whether any load or run of a model is still to be waited for.
-Napi::Value refuseUses(ThreadState& state, const Info& info) {
-  return Napi::Boolean::New(info.Env(), poolAt(state, info)->relocator().refuseUses());
-}
-
-Napi::Value startWaitForUses(ThreadState& state, const Info& info) {
-  return startBlocking(state, [pool = poolAt(state, info)] { pool->relocator().waitForUses(); });
-}
-
-Napi::Value startSleep(ThreadState& state, const Info& info) {
-  const PoolPtr pool = poolAt(state, info);
-  state.hideAddress();
-  const bool begun = pool->relocator().beginSleep();
-  try {
-    return startBlocking(state, [pool, begun] {
-      if (begun) pool->relocator().finishSleep();
-    });
-  } catch (...) {
-    if (begun) pool->relocator().cancelSleep();
-    throw;
-  }
-}
-
-Napi::Value startWake(ThreadState& state, const Info& info) {
-  return startBlocking(state, [pool = poolAt(state, info)] { pool->relocator().wake(); });
 }
 
 // Ends a wait, blocking if its work is not done yet, and hands over the bytes of a staged read.
@@ -195,6 +156,11 @@ Napi::Value startInBackground(ThreadState& state, std::function<MakeResult()> wo
   return toNumber(state.env, id);
 }
 
+Napi::Value startBlocking(ThreadState& state, std::function<MakeResult()> work) {
+  return startInBackground(state, std::move(work),
+                           [](std::function<void()> task) { Poller::background().runOnce(std::move(task)); });
+}
+
 void exportWaits(Exports& exports) {
   exports.add<onFinished>("onFinished");
   exports.add<startWait>("startWait");
@@ -202,10 +168,6 @@ void exportWaits(Exports& exports) {
   exports.add<startStagedCopy>("startStagedCopy");
   exports.add<startEmptyCache>("startEmptyCache");
   exports.add<startWaitForBackgroundLook>("startWaitForBackgroundLook");
-  exports.add<refuseUses>("refuseUses");
-  exports.add<startWaitForUses>("startWaitForUses");
-  exports.add<startSleep>("startSleep");
-  exports.add<startWake>("startWake");
   exports.add<finish>("finish");
 }
 

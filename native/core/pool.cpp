@@ -131,7 +131,7 @@ Block* Pool::serveMiss(Bytes bytes, const std::shared_ptr<Stream>& stream, const
     timers_.start();
   };
   const std::unique_ptr<Pool, decltype(afterMiss)> howeverItEnds(this, afterMiss);
-  relocator_.ensureAwake();
+  const Relocator::Access awake(relocator_);
   Miss miss(state_, releaser_, owner_, bytes, stream && !stream->isDefault() ? stream : nullptr, extras);
   if (Block* block = miss.serve()) return discardAtHome(block);
   if (closed()) throw PoolClosed();
@@ -190,6 +190,7 @@ void Pool::applySettings(const Settings& settings) {
     state->fallbackReason = std::move(reason);
   }
   state->settings = settings;
+  sleepsByItself_ = settings.sleepAfter.has_value();
   state->applySettings();
   trim(*state);
 }
@@ -224,8 +225,22 @@ Bytes Pool::mostObtainable(Bytes bytes, bool toItself, Bytes deviceRoom) {
 
 Stats Pool::stats() {
   const auto state = state_.lock();
-  return {state->counters(),       state->virtualMemory,      state->fallbackReason,
-          state->thresholds.split, state->thresholds.recycle, state->traits.total};
+  return {state->counters(),
+          state->virtualMemory,
+          state->fallbackReason,
+          state->thresholds.split,
+          state->thresholds.recycle,
+          state->traits.total,
+          state->presence == Presence::Asleep,
+          state->accounts.swapTime()};
+}
+
+Pool::SwapFigures Pool::swapFigures() {
+  const auto state = state_.lock();
+  const Counters& count = state->accounts.count();
+  const Bytes demand = std::max(state->history.demand, state->demandBeforeSleep);
+  // A first sleep also pins its memory, so a wake says more about the next swap.
+  return {minusOrZero(demand, count.allocatedBytes), state->lastWork, 2 * state->accounts.lastWakeTime()};
 }
 
 std::optional<Bytes> Pool::deviceFreeBytes() {

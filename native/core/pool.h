@@ -91,6 +91,15 @@ class Pool {
   std::optional<Bytes> deviceFreeBytes();
   // The device memory that waking needs.
   Bytes absentBytes() { return state_.lock()->accounts.absentBytes(); }
+  bool asleep() { return state_.lock()->presence == Presence::Asleep; }
+  bool sleepsByItself() const { return sleepsByItself_.load(std::memory_order_relaxed); }
+  // What decides when a pool with `sleepAfter` sleeps, and what it needs to wake.
+  struct SwapFigures {
+    Bytes scratch;  // what its work has needed lately, beyond what is live now
+    std::chrono::steady_clock::time_point lastWork;
+    std::chrono::nanoseconds cost;  // of a sleep and a wake
+  };
+  SwapFigures swapFigures();
   // See grow/obtainable.h.
   Bytes mostObtainable(Bytes bytes, bool toItself, Bytes deviceRoom);
 
@@ -143,6 +152,7 @@ class Pool {
   Guarded<PoolState> state_;
   PoolOwner& owner_;
   const bool handlesKeepBytes_ = state_.lock()->traits.handlesKeepBytes;
+  std::atomic<bool> sleepsByItself_ = false;
   Releaser releaser_{state_, owner_};
   Maintenance maintenance_{state_, releaser_, owner_};
   Timers timers_{state_, maintenance_, owner_};

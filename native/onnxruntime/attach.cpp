@@ -28,7 +28,7 @@ void check(const Api& api, Status* status) {
 class Attachment : public Allocator {
  public:
   Attachment(const Api& api, const PoolPtr& pool)
-      : Allocator{kApiVersion, allocate, free, describe}, memory(pool), api_(api) {
+      : Allocator{kApiVersion, allocate, free, describe}, memory(pool->backend.kind, pool->ordinal), api_(api) {
     if (pool->backend.kind == BackendKind::Cuda) AllocOnStream = allocateOnStream;
     // A session picks its allocators by the device that these names stand for, so the kinds of memory never mix.
     const char* name = pool->backend.kind == BackendKind::Cuda ? "Cuda" : "Cpu";
@@ -48,6 +48,7 @@ class Attachment : public Allocator {
   }
 
   SessionMemory memory;
+  std::map<std::uint32_t, std::shared_ptr<AttachedPool>> pools;  // by id
 
  private:
   // ONNX Runtime writes through a null result, so failure has to be an exception. Ours would come from another C++
@@ -91,29 +92,24 @@ void attach(const std::string& library, const PoolPtr& pool, bool oneThread) {
   const std::lock_guard lock(all.mutex);
   std::unique_ptr<Attachment>& attachment = all.byDevice[{api.table, pool->backend.kind, pool->ordinal}];
   if (!attachment) attachment = std::make_unique<Attachment>(api, pool);
-  attachment->memory.switchTo(pool, oneThread);
+  std::erase_if(attachment->pools, [](const auto& each) { return each.first != 0 && each.second->first->closed(); });
+  const auto [entry, isNew] = attachment->pools.try_emplace(pool->id, std::make_shared<AttachedPool>(pool));
+  if (!isNew) entry->second->switchTo(pool);
+  if (!oneThread) entry->second->gaveParallelOptions = true;
+  attachment->memory.setLatest(entry->second);
   attachment->registerWith(api);
 }
 
-std::vector<PoolPtr> poolsOfSession(BackendKind kind, int ordinal) {
-  std::vector<PoolPtr> pools;
-  const std::lock_guard lock(attachments().mutex);
-  for (const auto& [key, attachment] : attachments().byDevice) {
-    const auto [table, itsKind, itsOrdinal] = key;
-    const bool serves = itsKind == BackendKind::Host || (itsKind == kind && itsOrdinal == ordinal);
-    if (attachment && serves) pools.push_back(attachment->memory.openPool());
-  }
-  return pools;
-}
-
-Attached attached(const std::string& library, BackendKind kind, int ordinal) {
+Attached attached(const std::string& library, BackendKind kind, int ordinal, std::optional<std::uint32_t> id) {
   Attachments& all = attachments();
   const Api api = openApi(library);
   const std::lock_guard lock(all.mutex);
   const auto found = all.byDevice.find({api.table, kind, ordinal});
   if (found == all.byDevice.end() || !found->second) throw InvalidState("attach() has no pool on that device");
   Attachment& attachment = *found->second;
-  return {api.table, attachment.Info(&attachment), &attachment.memory};
+  const auto pool = id ? attachment.pools.find(*id) : attachment.pools.end();
+  if (id && (pool == attachment.pools.end() || (*id != 0 && pool->second->first->closed()))) throw PoolClosed();
+  return {api.table, attachment.Info(&attachment), &attachment.memory, id ? pool->second : attachment.memory.latest()};
 }
 
 }  // namespace cuda_allocator::ort

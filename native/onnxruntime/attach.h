@@ -6,21 +6,20 @@
 
 namespace cuda_allocator::ort {
 
-// `library` is the loaded library, or one that links to it. Throws InvalidState if another open pool serves that
-// device.
+// `library` is the loaded library, or one that links to it. `oneThread` says whether the options that attach() returns
+// keep a session on one thread.
 void attach(const std::string& library, const PoolPtr& pool, bool oneThread);
 
-// What attach() has set up for one device. It lasts as long as the process.
+// What attach() has set up for one pool. But for `pool`, it lasts as long as the process.
 struct Attached {
   const Entry* table;
   const MemoryInfo* info;
   SessionMemory* memory;
+  std::shared_ptr<AttachedPool> pool;
 };
 
-// The attached pools that a session on this device may allocate from. Every session has host memory too.
-std::vector<PoolPtr> poolsOfSession(BackendKind kind, int ordinal);
-
-// Throws InvalidState if attach() was never given such a pool.
-Attached attached(const std::string& library, BackendKind kind, int ordinal);
+// With no `id`, for the pool that was attached last. Throws InvalidState if attach() was never given such a pool, and
+// PoolClosed if it was an Allocator that has closed.
+Attached attached(const std::string& library, BackendKind kind, int ordinal, std::optional<std::uint32_t> id);
 
 }  // namespace cuda_allocator::ort

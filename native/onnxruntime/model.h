@@ -2,7 +2,7 @@
 #pragma once
 
 #include "onnxruntime/attach.h"
-#include "onnxruntime/session_api.h"
+#include "onnxruntime/session_threads.h"
 
 namespace cuda_allocator::ort {
 
@@ -16,6 +16,7 @@ struct ModelSettings {
   std::vector<std::pair<Path, HostBytes>> externalData;
   std::vector<std::pair<std::string, std::int64_t>> freeDimensions;
   ConfigEntries config;
+  std::vector<std::pair<std::string, ConfigEntries>> providers;  // by ONNX Runtime's names, but for the CPU
   std::optional<int> intraOpThreads, interOpThreads, optimizationLevel, executionMode, logSeverity, logVerbosity;
   std::optional<std::string> logId;
   std::optional<Path> optimizedModelPath, profilePrefix;
@@ -36,7 +37,7 @@ std::vector<std::int64_t> dimsOf(const SessionApi& api, const TensorTypeAndShape
 
 class Model {
  public:
-  Model(const Attached& attached, ModelSettings settings);
+  Model(const Attached& attached, SessionThreads& threads, std::shared_ptr<ModelSettings> settings);
 
   void endProfiling() const;
   Session* session() const { return session_.get(); }
@@ -48,12 +49,12 @@ class Model {
 
  private:
   Owned<SessionOptions> buildOptions();
-  void addCudaProvider(SessionOptions* options, int ordinal) const;
+  void addProvider(SessionOptions* options, const std::string& name, const ConfigEntries& entries) const;
   void addExternalData(SessionOptions* options);
   void locateInputs();
   Port describe(bool input, std::size_t index) const;
 
-  ModelSettings settings_;
+  std::shared_ptr<ModelSettings> settings_;
   // A count of onnxruntime-node's environment, which must outlive the session.
   Owned<Env> env_;
   Owned<Session> session_;

@@ -21,9 +21,11 @@ void drainDevice(const ManagedPool& pool) noexcept {
 // Leaves the new buffer in `target` even if the copy fails.
 void copyIntoNewBuffer(Buffer& target, const PoolPtr& pool, Address source, Bytes size) {
   try {
-    target = {pool, pool->allocate(size, nullptr, kLabel)};
-  } catch (const OutOfMemory&) {
-    pool->reportFailure(size, nullptr, kLabel);
+    target = {pool, Work::current()->allocate(*pool, size, nullptr)};
+  } catch (const PoolClosed&) {
+    throw;
+  } catch (const std::exception& error) {
+    if (dynamic_cast<const OutOfMemory*>(&error)) pool->reportFailure(size, nullptr, kLabel);
     Work::fail(pool, size);
     throw;
   }
@@ -82,14 +84,14 @@ void Run::waitForInputs() {
     if (const auto failure = fence.stream->failure()) throw *failure;
   }
   const std::lock_guard lock(mutex_);
-  if (cancelled_) throw std::runtime_error("The run was cancelled, as its thread is ending");
+  if (cancelled_) throw std::runtime_error("The run was cancelled");
 }
 
 void Run::execute(const Model& model) {
-  const PoolPtr pool = model.attached.memory->openPool();
+  const PoolPtr pool = model.attached.pool->open();
   // No pool goes to sleep under the run.
   std::list<Relocator::Access> awake;
-  awake.emplace_back(pool->relocator());
+  awake.emplace_back(model.attached.pool->first->relocator());
   for (const Input& input : inputs_) {
     if (input.buffer.block && input.buffer.pool != pool) awake.emplace_back(input.buffer.pool->relocator());
   }
@@ -99,7 +101,8 @@ void Run::execute(const Model& model) {
   waitForInputs();
   try {
     compute(model, pool);
-    if (Work* work = Work::onThisThread()) work->shareStreams();
+    Work::current()->shareStreams();
+    if (Work::current()->wentBeyondLimit()) dropResults();
   } catch (...) {
     drainDevice(*pool);
     dropResults();
@@ -145,7 +148,27 @@ Buffer Run::alignedCopy(const PoolPtr& pool, const Input& input) {
   return {copy.pool, copy.block};  // not moved from, as it is still to be kept
 }
 
+Owned<Value> Run::wrapStrings(const Model& model, const Input& input) const {
+  Owned<Value> value = api_.create(api_.ReleaseValue, api_.CreateTensorAsOrtValue, model.hostAllocator,
+                                   input.dims.data(), input.dims.size(), kStringType);
+  std::vector<const char*> texts;
+  std::ranges::transform(input.strings, std::back_inserter(texts), &std::string::c_str);
+  if (!texts.empty()) api_.check(api_.FillStringTensor(value.get(), texts.data(), texts.size()));
+  return value;
+}
+
+std::vector<std::string> Run::stringsOf(const Value* value, std::size_t count) const {
+  if (count == 0) return {};
+  std::string all(api_.get<std::size_t>(api_.GetStringTensorDataLength, value), '\0');
+  std::vector<std::size_t> starts(count + 1, all.size());
+  api_.check(api_.GetStringTensorContent(value, all.data(), all.size(), starts.data(), count));
+  std::vector<std::string> strings;
+  for (std::size_t i = 0; i < count; i++) strings.push_back(all.substr(starts[i], starts[i + 1] - starts[i]));
+  return strings;
+}
+
 Owned<Value> Run::wrap(const Model& model, const PoolPtr& pool, Input& input) {
+  if (input.type == kStringType) return wrapStrings(model, input);
   const MemoryInfo* place = model.hostAllocator->Info(model.hostAllocator);
   const bool aligned = input.offset % kAlignment == 0 || input.size == 0;
   Buffer buffer = input.buffer.block ? input.buffer : upload(model, pool, input);
@@ -194,9 +217,15 @@ void Run::compute(const Model& model, const PoolPtr& pool) {
 }
 
 void Run::collect(const Model& model, const PoolPtr& pool, Value* value, Output& output) const {
+  if (api_.get<int>(api_.IsTensor, value) == 0)
+    throw std::runtime_error("The output '" + output.name + "' is not a tensor, and JavaScript can hold no other kind");
   const auto info = api_.create(api_.ReleaseTensorTypeAndShapeInfo, api_.GetTensorTypeAndShape, value);
   output.type = api_.get<int>(api_.GetTensorElementType, info.get());
   output.dims = dimsOf(api_, info.get());
+  if (output.type == kStringType) {
+    output.strings = stringsOf(value, api_.get<std::size_t>(api_.GetTensorShapeElementCount, info.get()));
+    return;
+  }
   const auto size = api_.get<std::size_t>(api_.GetTensorSizeInBytes, value);
   const auto* data = static_cast<const char*>(api_.get<void*>(api_.GetTensorMutableData, value));
   if (!output.onDevice) {
@@ -214,7 +243,7 @@ void Run::collect(const Model& model, const PoolPtr& pool, Value* value, Output&
   try {
     copyIntoNewBuffer(output.buffer, pool, address, size);
   } catch (const PoolClosed&) {
-    copyIntoNewBuffer(output.buffer, model.attached.memory->openPool(), address, size);
+    copyIntoNewBuffer(output.buffer, model.attached.pool->open(), address, size);
   }
 }
 

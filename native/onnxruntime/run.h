@@ -14,9 +14,10 @@ struct Input {
   std::string name;
   int type = 0;
   std::vector<std::int64_t> dims;
-  // Either a buffer, which the caller keeps live and in place until the run has ended, or bytes on the host.
+  // A buffer, which the caller keeps live and in place until the run has ended, or bytes on the host, or strings.
   Buffer buffer;
   HostBytes bytes;
+  std::vector<std::string> strings;
   Bytes offset = 0;  // where the tensor starts in `buffer`
   Bytes size = 0;    // and how much of `buffer` it is
 };
@@ -30,6 +31,7 @@ struct Output {
   std::vector<std::int64_t> dims;
   Buffer buffer;
   std::span<const char> bytes;
+  std::vector<std::string> strings;
 };
 
 struct RunSettings {
@@ -53,6 +55,8 @@ class Run {
   // The same, but only for the call that is under way.
   void interrupt() noexcept { api_.ReleaseStatus(api_.RunOptionsSetTerminate(options_.get())); }
 
+  void dropResults() noexcept;
+
   std::vector<Output> outputs;
 
  private:
@@ -60,9 +64,10 @@ class Run {
   Buffer upload(const Model& model, const PoolPtr& pool, const Input& input);
   Buffer alignedCopy(const PoolPtr& pool, const Input& input);
   Owned<Value> wrap(const Model& model, const PoolPtr& pool, Input& input);
+  Owned<Value> wrapStrings(const Model& model, const Input& input) const;
+  std::vector<std::string> stringsOf(const Value* value, std::size_t count) const;
   void compute(const Model& model, const PoolPtr& pool);
   void collect(const Model& model, const PoolPtr& pool, Value* value, Output& output) const;
-  void dropResults() noexcept;
 
   const SessionApi api_;
   const Owned<RunOptions> options_;

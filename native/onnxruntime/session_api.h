@@ -17,15 +17,21 @@ using PathChar = char;
 using Path = std::basic_string<PathChar>;
 
 inline constexpr int kGpu = 1;
+inline constexpr int kStringType = 8;
 
 struct CUDAProviderOptionsV2;
 struct IoBinding;
 struct RunOptions;
 struct Session;
 struct SessionOptions;
+struct TensorRTProviderOptionsV2;
 struct TensorTypeAndShapeInfo;
+struct ThreadHandle;
 struct TypeInfo;
 struct Value;
+
+using CreateThread = const ThreadHandle*(void*, void (*)(void*), void*);
+using JoinThread = void(const ThreadHandle*);
 
 // Name, place in the table, and signature.
 #define CUDA_ALLOCATOR_ORT_SESSION_FUNCTIONS(X)                                                                 \
@@ -55,6 +61,23 @@ struct Value;
   X(RunOptionsSetRunTag, 42, Status*(RunOptions*, const char*))                                                 \
   X(RunOptionsSetTerminate, 46, Status*(RunOptions*))                                                           \
   X(RunOptionsUnsetTerminate, 47, Status*(RunOptions*))                                                         \
+  X(CreateTensorAsOrtValue, 48, Status*(Allocator*, const std::int64_t*, std::size_t, int, Value**))            \
+  X(IsTensor, 50, Status*(const Value*, int*))                                                                  \
+  X(FillStringTensor, 52, Status*(Value*, const char* const*, std::size_t))                                     \
+  X(GetStringTensorDataLength, 53, Status*(const Value*, std::size_t*))                                         \
+  X(GetStringTensorContent, 54, Status*(const Value*, void*, std::size_t, std::size_t*, std::size_t))           \
+  X(GetTensorShapeElementCount, 64, Status*(const TensorTypeAndShapeInfo*, std::size_t*))                       \
+  X(SessionOptionsAppendExecutionProvider_TensorRT_V2, 170,                                                     \
+    Status*(SessionOptions*, const TensorRTProviderOptionsV2*))                                                 \
+  X(CreateTensorRTProviderOptions, 171, Status*(TensorRTProviderOptionsV2**))                                   \
+  X(UpdateTensorRTProviderOptions, 172,                                                                         \
+    Status*(TensorRTProviderOptionsV2*, const char* const*, const char* const*, std::size_t))                   \
+  X(ReleaseTensorRTProviderOptions, 174, void(TensorRTProviderOptionsV2*))                                      \
+  X(SessionOptionsSetCustomCreateThreadFn, 196, Status*(SessionOptions*, CreateThread*))                        \
+  X(SessionOptionsSetCustomThreadCreationOptions, 197, Status*(SessionOptions*, void*))                         \
+  X(SessionOptionsSetCustomJoinThreadFn, 198, Status*(SessionOptions*, JoinThread*))                            \
+  X(SessionOptionsAppendExecutionProvider, 216,                                                                 \
+    Status*(SessionOptions*, const char*, const char* const*, const char* const*, std::size_t))                 \
   X(CreateTensorWithDataAsOrtValue, 49,                                                                         \
     Status*(const MemoryInfo*, void*, std::size_t, const std::int64_t*, std::size_t, int, Value**))             \
   X(GetTensorMutableData, 51, Status*(Value*, void**))                                                          \

@@ -12,64 +12,51 @@ constexpr Bytes kHostOverread = 32;
 // Handles up to this one name a default stream, and not one of a session's own.
 constexpr StreamHandle kLastDefaultHandle = 2;
 
-// Keeps sessions running once their pool has closed. Nobody could empty its cache, so it has none.
-PoolPtr standInFor(ManagedPool& closed) {
-  const BackendChoice backend = closed.backend.kind == BackendKind::Cuda ? BackendChoice::Cuda : BackendChoice::Host;
-  PoolPtr pool = createPrivatePool({.backend = backend}, closed.ordinal);
-  Settings settings = closed.settings();
-  settings.maxCached = 0;
-  pool->configure(settings);
-  return pool;
+constexpr std::align_val_t kHostAlignment{kAlignment};
+
+// For what no pool should hold. free() knows it by its not being in the tables.
+Address allocateFromSystem(Bytes bytes) noexcept {
+  if (bytes > kLargestSize) return 0;
+  return reinterpret_cast<Address>(::operator new(bytes + kHostOverread, kHostAlignment, std::nothrow));
 }
 
 Address allocateInto(BuffersByAddress& table, const PoolPtr& pool, Bytes bytes, const std::shared_ptr<Stream>& stream) {
-  const Work* work = Work::onThisThread();
-  if (!work || work->kind != Work::Kind::Load) return table.allocate(pool, bytes, stream, kLabel);
-  return table.allocate(pool, bytes, stream, kLabel, [&] { return pool->allocateLasting(bytes, stream, kLabel); });
+  Work* work = Work::current();
+  if (!work) return table.allocate(pool, bytes, stream, kLabel);
+  return table.allocate(pool, bytes, stream, kLabel, [&] { return work->allocate(*pool, bytes, stream); });
 }
 
 }  // namespace
 
-void SessionMemory::switchTo(const PoolPtr& pool, bool oneThread) {
+void SessionMemory::setLatest(std::shared_ptr<AttachedPool> pool) {
   const std::lock_guard lock(mutex_);
-  if (pool != pool_ && !standIn_ && !pool_->closed()) {
-    const bool shared = pool_->role == ManagedPool::Role::Default;
-    throw InvalidState(std::string("ONNX Runtime takes one pool for each device, and already has ") +
-                       (shared ? "the default one. Release its sessions and call shutdown() first."
-                               : "an Allocator. Pass that one, or close it first."));
-  }
-  if (standIn_) pool_->close();
-  gaveParallelOptions_ = !oneThread || (pool == pool_ && gaveParallelOptions_);
-  pool_ = pool;
-  standIn_ = false;
+  latest_.swap(pool);
 }
 
-PoolPtr SessionMemory::openPool() {
+std::shared_ptr<AttachedPool> SessionMemory::latest() {
   const std::lock_guard lock(mutex_);
-  if (!pool_->closed()) return pool_;
-  // A default pool starts afresh after shutdown(), but perhaps with the other kind of memory.
-  PoolPtr next = pool_->role == ManagedPool::Role::Default ? PoolRegistry::instance().defaultPool(ordinal_) : nullptr;
-  const bool follows = next && next->backend.kind == kind_;
-  pool_ = follows ? std::move(next) : standInFor(*pool_);
-  standIn_ = !follows;
-  return pool_;
+  return latest_;
 }
 
 Address SessionMemory::allocate(Bytes bytes, StreamHandle stream) noexcept {
+  const SessionThreads* session = SessionThreads::current();
+  const std::shared_ptr<AttachedPool> attached = session ? session->pool : latest();
+  // A GPU's session has host memory too, which is not some other model's pool's to give.
+  if (attached->kind != kind_) return allocateFromSystem(bytes);
   PoolPtr asked;
   try {
-    return withOpenPool([&] { return asked = openPool(); },
+    return withOpenPool([&] { return asked = attached->open(); },
                         [&](const PoolPtr& pool) {
-                          return Work::onThisThread() ? allocateFrom(pool, bytes, stream, buffers_)
-                                                      : allocateUnwatched(pool, bytes, stream);
+                          return session ? allocateFrom(pool, bytes, stream, buffers_)
+                                         : allocateUnwatched(pool, bytes, stream);
                         });
   } catch (const std::exception& error) {
     // A pool sleeps only while no run has memory in it, so that refusal is a run's first, and in no loop.
     const bool asleep = dynamic_cast<const WrongState*>(&error) != nullptr;
-    if (kind_ == BackendKind::Host && !asleep && Work::failLater(asked, bytes, gaveParallelOptions_))
-      return allocateBeyondLimit(bytes);
-    Work::fail(asked, bytes);
-    return 0;
+    const bool parallel = session ? session->parallel : attached->gaveParallelOptions.load();
+    const bool goesOn = kind_ == BackendKind::Host && parallel && !asleep;
+    Work::fail(asked, bytes, goesOn);
+    return goesOn ? allocateFromSystem(bytes) : 0;
   }
 }
 
@@ -84,25 +71,11 @@ Address SessionMemory::allocateUnwatched(const PoolPtr& pool, Bytes bytes, Strea
   }
 }
 
-Address SessionMemory::allocateBeyondLimit(Bytes bytes) noexcept {
-  try {
-    std::unique_lock lock(mutex_);
-    if (!beyondLimit_) {
-      beyondLimit_ = ManagedPool::create(ManagedPool::Role::Private, chooseBackend(BackendChoice::Host),
-                                         openDevice(pool_->backend, ordinal_), {.maxCached = 0});
-    }
-    lock.unlock();
-    return allocateFrom(beyondLimit_, bytes, kDefaultStream, buffers_);
-  } catch (const std::exception&) {
-    return 0;  // the machine itself has no more
-  }
-}
-
 Address SessionMemory::allocateFrom(const PoolPtr& pool, Bytes bytes, StreamHandle handle, BuffersByAddress& table) {
   if (kind_ == BackendKind::Host) return allocateInto(table, pool, std::max(bytes, bytes + kHostOverread), nullptr);
 
   if (const std::shared_ptr<Stream> stream = sessionStream(*pool, handle)) {
-    if (Work* work = Work::onThisThread()) work->noteStream(pool, stream);
+    if (Work* work = Work::current()) work->noteStream(pool, stream);
     const Stream::Visit visit(*stream, handle);
     return allocateInto(table, pool, bytes, stream);
   }
@@ -178,9 +151,11 @@ void SessionMemory::free(Address address) noexcept {
     std::optional<Buffer> buffer = buffers_.remove(address);
     if (!buffer) {
       buffer = unwatched_.remove(address);
+      if (!buffer && kind_ == BackendKind::Host) ::operator delete(toPointer(address), kHostAlignment);
       if (!buffer) return;
       buffer->pool->relocator().countUnwatched(-1);
     }
+    if (Work* work = Work::current()) work->noteFreed(buffer->block->size);
     if (kind_ == BackendKind::Cuda && !buffer->pool->streamOf(buffer->block)->transient()) {
       if (const auto fence = waitForDevice(*buffer->pool))
         buffer->pool->addUse(buffer->block, fence->stream, fence->ticket);

@@ -4,20 +4,18 @@
 
 #include <map>
 
+#include "onnxruntime/attached_pool.h"
 #include "runtime/buffers_by_address.h"
 
 namespace cuda_allocator::ort {
 
-// Of its allocations, in a recording.
-inline constexpr std::string_view kLabel = "onnxruntime";
-
 class SessionMemory {
  public:
-  explicit SessionMemory(const PoolPtr& pool) : kind_(pool->backend.kind), ordinal_(pool->ordinal), pool_(pool) {}
+  SessionMemory(BackendKind kind, int ordinal) : kind_(kind), ordinal_(ordinal) {}
 
-  // Later memory comes from `pool`. Throws InvalidState while another that the user chose is still open.
-  // `oneThread` says whether the options that attach() returns keep a session on one thread.
-  void switchTo(const PoolPtr& pool, bool oneThread);
+  // A session of ours allocates from its own pool, and any other from the one that was attached last.
+  void setLatest(std::shared_ptr<AttachedPool> pool);
+  std::shared_ptr<AttachedPool> latest();
   // Memory for that stream or, with none, memory that no queued work touches. A failure gives 0, and the Work is told.
   Address allocate(Bytes bytes, StreamHandle stream = kDefaultStream) noexcept;
   // A block that had no stream waits for all the device's work, as cudaFree does. An unknown address is ignored.
@@ -25,13 +23,10 @@ class SessionMemory {
   // Takes over an output of a finished run, so that free() ignores it. It becomes a user's buffer, which outlives the
   // session, so it is not ordered on a stream of ONNX Runtime's. Nothing if the address did not come from allocate().
   std::optional<Buffer> take(Address address);
-  // The pool that serves the next request.
-  PoolPtr openPool();
 
  private:
   Address allocateFrom(const PoolPtr& pool, Bytes bytes, StreamHandle handle, BuffersByAddress& table);
   Address allocateUnwatched(const PoolPtr& pool, Bytes bytes, StreamHandle handle);
-  Address allocateBeyondLimit(Bytes bytes) noexcept;
   std::shared_ptr<Stream> sessionStream(const ManagedPool& pool, StreamHandle handle);
   std::shared_ptr<Stream> handOverStream(const ManagedPool& pool);
   std::optional<Fence> waitForDevice(const ManagedPool& pool);
@@ -39,13 +34,10 @@ class SessionMemory {
   const BackendKind kind_;
   const int ordinal_;
   BuffersByAddress buffers_;
-  BuffersByAddress unwatched_;  // of threads that have no Work
-  std::atomic<bool> gaveParallelOptions_ = false;
+  BuffersByAddress unwatched_;  // of sessions that onnxruntime-node runs itself
 
   std::mutex mutex_;
-  PoolPtr pool_;
-  bool standIn_ = false;
-  PoolPtr beyondLimit_;  // see work.h
+  std::shared_ptr<AttachedPool> latest_;
   // Weak, so that shutdown() can release the context. The pool holds each for as long as it matters.
   std::weak_ptr<Stream> handOver_;
   std::weak_ptr<Stream> everyStream_;

@@ -1,19 +1,9 @@
 #include "onnxruntime/work.h"
 
+#include "runtime/run_shortage.h"
+
 namespace cuda_allocator::ort {
 namespace {
-
-struct Works {
-  std::mutex mutex;  // also guards each one's failure
-  std::list<Work*> oldestFirst;
-};
-
-Works& works() {
-  static Works& all = *new Works();  // never destroyed: background threads outlive main
-  return all;
-}
-
-thread_local Work* oldestOnThisThread = nullptr;
 
 // Call inside a catch block.
 Work::Failure describeFailure(const PoolPtr& pool, Bytes bytes) noexcept {
@@ -21,6 +11,8 @@ Work::Failure describeFailure(const PoolPtr& pool, Bytes bytes) noexcept {
   try {
     try {
       throw;
+    } catch (const RunShortage::GaveWay&) {
+      failure.gaveWay = true;
     } catch (const OutOfMemory&) {
       if (pool) failure.refusal = Refusal{bytes, pool, pool->stats()};
     }
@@ -31,29 +23,25 @@ Work::Failure describeFailure(const PoolPtr& pool, Bytes bytes) noexcept {
 
 }  // namespace
 
-Work* Work::onThisThread() { return oldestOnThisThread; }
-
-Work::Work(Kind kind, bool parallel, const Feed* caller, std::function<void()> interrupt)
-    : kind(kind), parallel_(parallel), caller_(caller), interrupt_(std::move(interrupt)) {
-  const std::lock_guard lock(works().mutex);
-  position_ = works().oldestFirst.insert(works().oldestFirst.end(), this);
-  if (!oldestOnThisThread) oldestOnThisThread = this;
+Work::Work(SessionThreads& session, Kind kind, Use& use, const Feed* caller, std::function<void()> interrupt)
+    : session_(session), kind_(kind), use_(use), caller_(caller), interrupt_(std::move(interrupt)) {
+  session_.work = this;
 }
 
-Work::~Work() {
-  const std::lock_guard lock(works().mutex);
-  std::list<Work*>& all = works().oldestFirst;
-  all.erase(position_);
-  const auto next = std::ranges::find(all, thread_, &Work::thread_);
-  oldestOnThisThread = next == all.end() ? nullptr : *next;
-}
+Work* Work::current() { return SessionThreads::current() ? SessionThreads::current()->work.load() : nullptr; }
 
-std::optional<Work::Failure> Work::failure() const {
-  const std::lock_guard lock(works().mutex);
-  return failure_;
+Block* Work::allocate(ManagedPool& pool, Bytes bytes, const std::shared_ptr<Stream>& stream) {
+  const auto take = [&] {
+    return kind_ == Kind::Load ? pool.allocateLasting(bytes, stream, kLabel) : pool.allocate(bytes, stream, kLabel);
+  };
+  // Work that has gone beyond the limit is only on its way to failing.
+  Block* block = wentBeyondLimit_ ? take() : RunShortage::serve(use_, pool, bytes, take);
+  use_.noteAllocated(static_cast<std::int64_t>(block->size));
+  return block;
 }
 
 void Work::noteStream(const PoolPtr& pool, const std::shared_ptr<Stream>& stream) {
+  const std::lock_guard lock(mutex_);
   const auto same = [&](const auto& known) { return known.first == pool && known.second == stream; };
   if (std::ranges::none_of(streams_, same)) streams_.emplace_back(pool, stream);
 }
@@ -68,34 +56,21 @@ void Work::shareStreams() noexcept {
   }
 }
 
-void Work::fail(const PoolPtr& pool, Bytes bytes) noexcept {
-  Work* own = onThisThread();
+void Work::fail(const PoolPtr& pool, Bytes bytes, bool goesOn) noexcept {
+  Work* work = current();
+  if (work && work->wentBeyondLimit_) return;
   Failure failure = describeFailure(pool, bytes);
-  if (failure.refusal) Feed::publishRefusal(*failure.refusal, own ? own->caller_ : nullptr);
-  const std::lock_guard lock(works().mutex);
-  if (own && !(own->failure_ && own->failure_->wentBeyondLimit)) own->failure_ = std::move(failure);
+  if (failure.refusal) Feed::publishRefusal(*failure.refusal, work ? work->caller_ : nullptr);
+  if (!work) return;
+  const std::lock_guard lock(work->mutex_);
+  work->failure_ = std::move(failure);
+  work->wentBeyondLimit_ = goesOn;
+  if (goesOn && work->interrupt_) work->interrupt_();
 }
 
-bool Work::failLater(const PoolPtr& pool, Bytes bytes, bool othersMayBeParallel) noexcept {
-  const std::lock_guard lock(works().mutex);
-  const std::list<Work*>& all = works().oldestFirst;
-  const Work* own = onThisThread();
-  const bool unknown = !own && othersMayBeParallel;
-  bool any = unknown;
-  bool published = false;
-  for (Work* work : all) {
-    // One of ONNX Runtime's own threads could be serving any of those that are running.
-    const Work* running = own ? own : *std::ranges::find(all, work->thread_, &Work::thread_);
-    if (!(work->parallel_ || unknown) || work != running) continue;
-    any = true;
-    if (work->failure_ && work->failure_->wentBeyondLimit) continue;
-    work->failure_ = describeFailure(pool, bytes);
-    work->failure_->wentBeyondLimit = true;
-    if (work->failure_->refusal && !std::exchange(published, true))
-      Feed::publishRefusal(*work->failure_->refusal, work->caller_);
-    if (work->interrupt_) work->interrupt_();
-  }
-  return any;
+std::optional<Work::Failure> Work::failure() {
+  const std::lock_guard lock(mutex_);
+  return failure_;
 }
 
 }  // namespace cuda_allocator::ort

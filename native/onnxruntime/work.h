@@ -6,55 +6,58 @@
 // work, what does not fit a host pool is served beyond its limit, and the work is failed as soon as that is safe.
 #pragma once
 
-#include <list>
-
+#include "onnxruntime/session_threads.h"
 #include "runtime/feed.h"
-#include "runtime/managed_pool.h"
+#include "runtime/use.h"
 
 namespace cuda_allocator::ort {
 
+// Of a session's allocations, in a recording.
+inline constexpr std::string_view kLabel = "onnxruntime";
+
 class Work {
  public:
+  enum class Kind : std::uint8_t {
+    Load,  // what it allocates is mostly the model's weights
+    Run,
+  };
   struct Failure {
     std::exception_ptr cause;
     std::optional<Refusal> refusal;  // if the cause is a shortage
-    bool wentBeyondLimit = false;
+    bool gaveWay = false;            // to another run, and is to be tried again
   };
 
-  enum class Kind : std::uint8_t {
-    Load,  // what it allocates is mostly the model's weights
-    Other,
-  };
-
-  // Make it on the thread that will do the work, which takes its works in that order. `caller` is the feed of the
-  // thread that will be given its failure. `interrupt` is called on any thread.
-  Work(Kind kind, bool parallel, const Feed* caller, std::function<void()> interrupt = nullptr);
-  ~Work();
+  // `caller` is the feed of the thread that will be given its failure. `interrupt` is called on any thread.
+  Work(SessionThreads& session, Kind kind, Use& use, const Feed* caller, std::function<void()> interrupt);
+  ~Work() { session_.work = nullptr; }
   Work(const Work&) = delete;
   Work& operator=(const Work&) = delete;
 
-  std::optional<Failure> failure() const;
+  // Null between a session's loads and runs, and for a session that onnxruntime-node runs itself.
+  static Work* current();
+
+  // Waits for memory while there is any to wait for. Throws as a pool does, or RunShortage::GaveWay.
+  Block* allocate(ManagedPool& pool, Bytes bytes, const std::shared_ptr<Stream>& stream);
+  void noteFreed(Bytes size) noexcept { use_.noteAllocated(-static_cast<std::int64_t>(size)); }
+  void noteStream(const PoolPtr& pool, const std::shared_ptr<Stream>& stream);
   // For a run that has returned with its streams idle. What it has freed can then serve any stream.
   void shareStreams() noexcept;
 
-  // Null on ONNX Runtime's own threads, and on a thread that has attach()'s options but never called it.
-  static Work* onThisThread();
-  void noteStream(const PoolPtr& pool, const std::shared_ptr<Stream>& stream);
-
-  // Call these inside the catch block of a request that failed. `pool` is null if none could be opened.
-  static void fail(const PoolPtr& pool, Bytes bytes) noexcept;
-  // Does nothing, and returns false, if it is safe to throw. `othersMayBeParallel` is about the sessions that have no
-  // Work.
-  static bool failLater(const PoolPtr& pool, Bytes bytes, bool othersMayBeParallel) noexcept;
-
-  const Kind kind;
+  // Call inside the catch block of a request that failed. `pool` is null if none could be opened. With `goesOn`, the
+  // request is served beyond the limit.
+  static void fail(const PoolPtr& pool, Bytes bytes, bool goesOn = false) noexcept;
+  std::optional<Failure> failure();
+  bool wentBeyondLimit() const { return wentBeyondLimit_; }
 
  private:
-  const bool parallel_;
+  SessionThreads& session_;
+  const Kind kind_;
+  Use& use_;
   const Feed* const caller_;
   const std::function<void()> interrupt_;
-  const std::thread::id thread_ = std::this_thread::get_id();
-  std::list<Work*>::iterator position_;
+  std::atomic<bool> wentBeyondLimit_ = false;
+
+  std::mutex mutex_;
   std::optional<Failure> failure_;
   std::vector<std::pair<PoolPtr, std::shared_ptr<Stream>>> streams_;
 };

@@ -104,7 +104,8 @@ QueuePlace::QueuePlace(Wanted wanted) : request_(std::make_shared<QueuedRequest>
   request_->wanted = std::move(wanted);
   const PoolPtr& pool = request_->wanted.pool;
   if (QueueTries::neverFits(request_->wanted)) {
-    pool->relocator().ensureAwake();  // a sleeping pool says so first, as it does to any allocation
+    if (!pool->sleepsByItself())
+      pool->relocator().ensureAwake();  // a sleeping pool says so first, as it does to any allocation
     request_->status = Status::NeverFits;
     return;
   }

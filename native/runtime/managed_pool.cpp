@@ -5,6 +5,8 @@
 #include "backend/peer_memory.h"
 #include "core/support/weak_list.h"
 #include "runtime/feed.h"
+#include "runtime/pool_registry.h"
+#include "runtime/swapper.h"
 
 namespace cuda_allocator {
 namespace {
@@ -13,6 +15,15 @@ WeakList<ManagedPool>& knownPools() {
   static auto& known = *new WeakList<ManagedPool>();  // never destroyed: background threads outlive main
   return known;
 }
+
+std::atomic<std::uint32_t> lastPrivatePool = 0;
+
+// Goes back to the driver as soon as it is freed.
+class UncachedSegment final : public CustomSegment {
+  std::string_view id() const override { return {}; }
+  Address allocate(Memory& memory, Bytes size) override { return memory.allocateSegment(size); }
+  void free(Memory& memory, Address address, Bytes size) override { memory.freeSegment(address, size); }
+};
 
 }  // namespace
 
@@ -25,6 +36,7 @@ ManagedPool::ManagedPool(Role role, const ChosenBackend& backend, const std::sha
       role(role),
       backend(backend),
       ordinal(device->ordinal()),
+      id(role == Role::Private ? ++lastPrivatePool : 0),
       options(options) {}
 
 PoolPtr ManagedPool::create(Role role, const ChosenBackend& backend, const std::shared_ptr<Device>& device,
@@ -32,6 +44,7 @@ PoolPtr ManagedPool::create(Role role, const ChosenBackend& backend, const std::
   PoolPtr pool(new ManagedPool(role, backend, device, options));
   pool->self_ = pool;
   knownPools().add(pool);
+  if (pool->sleepsByItself()) pool->watchForSleep();
   return pool;
 }
 
@@ -112,13 +125,51 @@ Reclaimed ManagedPool::reclaimFromOtherPools(Bytes wanted) {
     total.bytes += part.bytes;
     for (const Fence& fence : part.fences) keepLatest(total.fences, fence);
   }
+  if (total.bytes < wanted && total.fences.empty()) total.bytes += Swapper::makeRoomFor(*this, wanted - total.bytes);
   return total;
 }
 
 Bytes ManagedPool::releasableInOtherPools() {
   Bytes idle = 0;
   for (const PoolPtr& other : othersOnDevice()) idle += other->counters().releasableBytes;
-  return idle;
+  return idle + Swapper::sleepableBeside(*this);
+}
+
+// A pool that sleeps by itself will want the same again, and pinning is slow, so its copy stays in the pinned cache.
+HostCopy ManagedPool::pinnedCopy(Bytes size) {
+  try {
+    const PoolPtr pinned = PoolRegistry::instance().pinnedPool(backend);
+    Block* block = sleepsByItself() ? pinned->allocate(size)
+                                    : pinned->allocateCustom(size, nullptr, std::make_shared<UncachedSegment>());
+    if (sleepsByItself()) inPinnedCache_ = std::max(inPinnedCache_.load(), counters().reservedBytes);
+    const auto free = [pinned, block](std::uint8_t* /*bytes*/) { pinned->freeWithoutThrowing(block); };
+    return {{static_cast<std::uint8_t*>(toPointer(block->address)), free}, true};
+  } catch (const std::runtime_error&) {
+    return {};
+  }
+}
+
+void ManagedPool::close() {
+  Pool::close();
+  const Bytes cached = inPinnedCache_.exchange(0);
+  if (cached == 0) return;
+  Poller::background().runOnce([self = self_.lock(), cached] {
+    try {
+      self->emptyCache();  // which frees the copy of a pool that was asleep
+      for (const PoolPtr& pool : PoolRegistry::instance().sharedPools()) {
+        if (pool->role == Role::Pinned && pool->backend.kind == self->backend.kind) pool->reclaim(cached);
+      }
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it stays cached
+    }
+  });
+}
+
+void ManagedPool::watchForSleep() noexcept {
+  const PoolPtr self = self_.lock();
+  const UseQueue::Lock lock(UseQueue::instance().mutex);
+  if (!self) return;
+  usage.lastUse = UseQueue::Clock::now();
+  Swapper::startTimer(self);
 }
 
 }  // namespace cuda_allocator

@@ -3,6 +3,7 @@
 
 #include "core/pool.h"
 #include "runtime/devices.h"
+#include "runtime/pool_usage.h"
 #include "runtime/recorder.h"
 
 namespace cuda_allocator {
@@ -53,6 +54,7 @@ class ManagedPool final : private PoolOwner, public Pool {
   // Adds the buffers that are live now to a recording that has just begun.
   void recordLiveBuffers();
 
+  void close();
   void applyOptions(const Options& options) { configure(settingsFor(role, options)); }
   std::vector<PoolPtr> othersOnDevice() const;
   bool sharesMemoryWith(const ManagedPool& other) const {
@@ -63,6 +65,8 @@ class ManagedPool final : private PoolOwner, public Pool {
   const Role role;
   const ChosenBackend backend;
   const int ordinal;
+  const std::uint32_t id;  // in the process; 0 for any but a private pool
+  PoolUsage usage;
   // Of a private pool, which only its own thread configures. For a shared one, those that it was made with.
   Options options;
 
@@ -78,8 +82,11 @@ class ManagedPool final : private PoolOwner, public Pool {
   void released(Bytes size) noexcept override;
   Reclaimed reclaimFromOtherPools(Bytes wanted) override;
   Bytes releasableInOtherPools() override;
+  HostCopy pinnedCopy(Bytes size) override;
+  void watchForSleep() noexcept override;
 
   std::weak_ptr<ManagedPool> self_;
+  std::atomic<Bytes> inPinnedCache_ = 0;  // at most, for its next sleep
 };
 
 // A live block and the pool that it came from.

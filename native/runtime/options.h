@@ -23,6 +23,7 @@ struct Options {
   std::optional<Bytes> headroom;
   std::optional<Limit> pinnedLimit;
   std::optional<std::chrono::microseconds> idleTimeout;
+  std::optional<std::optional<std::chrono::microseconds>> sleepAfter;  // an empty one inside turns it off
   std::optional<VirtualMemory> virtualMemory;
   std::optional<BackendChoice> backend;
   std::optional<Peers> peers;
@@ -39,6 +40,7 @@ struct Options {
     apply(&Options::headroom);
     apply(&Options::pinnedLimit);
     apply(&Options::idleTimeout);
+    apply(&Options::sleepAfter);
     apply(&Options::virtualMemory);
     apply(&Options::backend);
     apply(&Options::peers);
@@ -56,6 +58,7 @@ struct Options {
     settings.headroom = headroom.value_or(0);
     settings.virtualMemory = virtualMemory.value_or(VirtualMemory::Auto);
     settings.retain = retain.value_or(false);
+    settings.sleepAfter = sleepAfter.value_or(std::nullopt);
     return settings;
   }
 

@@ -44,6 +44,13 @@ void checkChange(ManagedPool& pool, const Options& options) {
   throw InvalidState(std::string(fixed) + " cannot change while memory is reserved. " + remedy);
 }
 
+void checkSleepAfter(const Options& options) {
+  const Settings settings = options.forDevice();
+  if (settings.sleepAfter && (settings.retain || settings.virtualMemory == VirtualMemory::Off))
+    throw std::out_of_range(
+        "Expected no sleepAfter, as an allocator with retain or without virtualMemory cannot sleep");
+}
+
 PoolPtr createPinnedPool(const ChosenBackend& backend) {
   return ManagedPool::create(Role::Pinned, backend, openAnyDevice(backend), configuration().optionsFor({}));
 }
@@ -160,14 +167,14 @@ Bytes PoolRegistry::emptyCache() {
 
 Bytes PoolRegistry::shutdown() {
   std::vector<PoolPtr> pools = ManagedPool::all();
-  // Opened buffers first, as their memory may be one of the other pools'.
-  std::ranges::partition(pools, [](const PoolPtr& pool) { return pool->role == Role::Imported; });
-  for (const PoolPtr& pool : sharedPools()) {
-    if (pool->closeIfUnused()) forget(pool);
-  }
+  // Opened buffers first, as their memory may be another pool's. Then private pools, which may hold pinned memory.
+  std::ranges::stable_sort(pools, {}, [](const PoolPtr& pool) {
+    return std::pair(pool->role != Role::Imported, pool->role != Role::Private);
+  });
   Bytes live = 0;
   std::exception_ptr failure;  // one device's error must not keep the others' memory
   for (const PoolPtr& pool : pools) {
+    if ((pool->role == Role::Default || pool->role == Role::Pinned) && pool->closeIfUnused()) forget(pool);
     try {
       if (pool->role != Role::Private || pool->closed()) pool->emptyCache(Waiting::DeviceAlways);
     } catch (const BackendError&) {
@@ -182,6 +189,7 @@ Bytes PoolRegistry::shutdown() {
 }
 
 PoolPtr createPrivatePool(const Options& options, int device) {
+  checkSleepAfter(options);
   const Options merged = options.over(configuration().inheritedByPrivatePool(device));
   const ChosenBackend chosen = chooseBackend(merged.backendChoice());
   return ManagedPool::create(Role::Private, chosen, openDevice(chosen, device), merged);
@@ -189,6 +197,7 @@ PoolPtr createPrivatePool(const Options& options, int device) {
 
 PoolPtr reconfigurePrivatePool(const PoolPtr& pool, const Options& changes) {
   const Options merged = changes.over(pool->options);
+  checkSleepAfter(merged);
   checkChange(*pool, merged);
   if (optionNeedingNewPool(*pool, merged)) {
     PoolPtr replacement = createPrivatePool(merged, pool->ordinal);

@@ -1,6 +1,7 @@
 #include "runtime/queue_tries.h"
 
 #include "runtime/sharing.h"
+#include "runtime/swapper.h"
 
 namespace cuda_allocator {
 namespace {
@@ -31,7 +32,7 @@ QueueTries::Outcome QueueTries::next(const QueuePlace::Wanted& wanted) noexcept 
   using std::chrono::milliseconds;
   try {
     if (wanted.pool->closed() || (wanted.stream && wanted.stream->closed())) return {Status::Closed};
-    wanted.pool->relocator().ensureAwake();
+    if (!wanted.pool->sleepsByItself()) wanted.pool->relocator().ensureAwake();
     if (neverFits(wanted)) return {Status::NeverFits};
     const bool remind = Clock::now() >= nextReminder_;
     if (remind) failedWith_ = 0;
@@ -91,6 +92,7 @@ Bytes QueueTries::obtainable(const QueuePlace::Wanted& wanted) {
     reserved += count.reservedBytes;
     keptByOthers += count.reservedBytes - count.releasableBytes;
   }
+  keptByOthers = minusOrZero(keptByOthers, Swapper::sleepableBeside(pool));
   // Only other libraries and processes change this sum, so the driver is asked less often than the pools.
   if (Clock::now() >= nextDriverQuery_) {
     const std::optional<Bytes> free = pool.deviceFreeBytes();

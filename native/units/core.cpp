@@ -13,6 +13,7 @@
 #include "core/grow/stitching.cpp"
 #include "core/inspect.cpp"
 #include "core/memory/backings.cpp"
+#include "core/memory/displacement.cpp"
 #include "core/memory/retired_ranges.cpp"
 #include "core/memory/sources.cpp"
 #include "core/policy/growth.cpp"

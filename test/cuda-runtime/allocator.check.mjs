@@ -152,7 +152,7 @@ describe('failures', () => {
     const errors = publishedErrors();
     ca.configure({ limit: '24MiB' });
     const session = await loadEncoder(attach(ort));
-    await expect(encode(session, 2000)).rejects.toThrow(/bad.alloc/);
+    await expect(encode(session, 2000)).rejects.toMatchObject({ code: 'ERR_OUT_OF_MEMORY' });
     await until(() => errors.length > 0);
     expect(errors).toMatchObject([{ code: 'ERR_OUT_OF_MEMORY', requestedBytes: 2000 * 2000 * 4 }]);
     expect(errors[0].stats.allocatedBytes).toBeGreaterThan(2000 * 2000 * 4);

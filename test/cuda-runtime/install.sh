@@ -23,5 +23,7 @@ begin "$conda" "$provider"
 runtime libcudart.so.12 "$conda"
 compile cublas "$conda"
 library libcublas.so.12 'return 0;' $out/cublas.o $out/libcudart.so.12
-for name in libcublasLt.so.12 libcudnn.so.9 libcufft.so.11; do library $name 'return 0;'; done
+compile cudnn "$conda"
+library libcudnn.so.9 'return 0;' $out/cudnn.o
+for name in libcublasLt.so.12 libcufft.so.11; do library $name 'return 0;'; done
 touch $out/built

@@ -204,7 +204,7 @@ describe('inputs', () => {
     await expect(session.run(of(freed))).rejects.toMatchObject({ code: 'ERR_BUFFER_FREED' });
     await expect(session.run(of({}))).rejects.toThrow("the gpuBuffer of input 'x'");
     await expect(session.run(of(ca.alloc(15)))).rejects.toThrow('16 bytes or more');
-    await expect(session.run(of(elsewhere.alloc(16)))).rejects.toThrow('received a buffer on cuda device 0');
+    expect((await session.run(of(elsewhere.alloc(16)))).y.dims).toEqual([4]); // through the host
     await expect(session.run(of(ca.alloc(16), [2, 2]))).rejects.toThrow(/rank/);
     await expect(session.run({ x: 5 })).rejects.toThrow("input 'x' to be a Tensor");
     const lying = Object.defineProperty(ca.alloc(4), 'byteLength', { value: MiB });
@@ -215,10 +215,7 @@ describe('inputs', () => {
 
 describe('options', () => {
   test.each([
-    [{ enableGraphCapture: true }, 'enableGraphCapture'],
-    [{ someFutureOption: 1 }, 'someFutureOption'],
-    [{ executionProviders: ['cpu', 'webgpu'] }, 'webgpu'],
-    [{ executionProviders: [{ name: 'cpu', useArena: true }] }, 'useArena'],
+    [{ epContextDataRead: {} }, 'epContextDataRead'],
     [{ extra: { session: { use_env_allocators: '0' } } }, 'use_env_allocators'],
     [{ graphOptimizationLevel: 'most' }, 'graphOptimizationLevel'],
     [{ externalData: ['weights.bin'] }, 'externalData[0].path'],
@@ -229,16 +226,29 @@ describe('options', () => {
     expect(ca.stats().liveBuffers).toBe(0);
   });
 
-  test('so are run options, a tensor in fetches, and types that cannot be held', async () => {
+  test('what onnxruntime-node ignores is ignored', async () => {
+    const ignored = {
+      enableGraphCapture: true,
+      someFutureOption: 1,
+      executionProviders: [{ name: 'cpu', useArena: 1 }],
+    };
+    const session = await load(identity('float32'), ignored);
+    const options = { terminate: false, extra: { disable_synchronize_execution_providers: '1' } };
+    const { y } = await session.run({ x: new ort.Tensor(Float32Array.of(3)) }, options);
+    expect([...(await y.getData())]).toEqual([3]);
+  });
+
+  test('a tensor in fetches is filled, if it has the type and shape', async () => {
     const session = await load(identity('float32'));
-    const x = new ort.Tensor(Float32Array.of(1));
-    await expect(session.run({ x }, { terminate: true })).rejects.toThrow('terminate');
-    await expect(session.run({ x }, { extra: { disable_synchronize_execution_providers: '1' } })).rejects.toThrow(
-      'disable_synchronize',
-    );
-    await expect(session.run({ x }, { y: x })).rejects.toThrow("fetches, for 'y'");
-    await expect(load(identity('float64'))).rejects.toThrow("cannot keep 'y' on the device");
-    await expect(load(identity('string'))).rejects.toThrow("'x' is not a tensor of numbers");
+    const [x, target] = [Float32Array.of(1, 2), new Float32Array(2)].map((data) => new ort.Tensor(data));
+    expect((await session.run({ x }, { y: target })).y).toBe(target);
+    expect([...target.data]).toEqual([1, 2]);
+    await expect(session.run({ x }, { y: new ort.Tensor(new Float32Array(3)) })).rejects.toThrow('float32 [2]');
+  });
+
+  test('types that cannot stay on the device are refused, and so is a file that is no model', async () => {
+    for (const type of ['float64', 'string'])
+      await expect(load(identity(type))).rejects.toThrow("cannot keep 'y' on the device");
     await expect(load(Buffer.from('no model'))).rejects.toThrow(/protobuf/i);
   });
 

@@ -100,7 +100,7 @@ describe('the CPU provider', () => {
     const allocator = new ca.Allocator({ limit: '16MiB' });
     const session = await load({ ...attach(ort, { allocator }), executionMode });
     const { requestedBytes } = allocator.stats();
-    await expect(run(session, [2, 2000])).rejects.toThrow(/bad.alloc/);
+    await expect(run(session, [2, 2000])).rejects.toMatchObject({ code: 'ERR_OUT_OF_MEMORY' });
     expect(allocator.stats()).toMatchObject({ ooms: 1, requestedBytes });
     await expectRightAnswers(session);
     expect(allocator.stats().peakReservedBytes).toBeLessThanOrEqual(16 * MiB);
@@ -114,7 +114,7 @@ describe('the CPU provider', () => {
     await turn(); // for the notices of earlier tests
     subscribe('cuda-allocator:out-of-memory', listen);
     onTestFinished(() => unsubscribe('cuda-allocator:out-of-memory', listen));
-    await expect(run(session, [2, 2000])).rejects.toThrow(/bad.alloc/);
+    await expect(run(session, [2, 2000])).rejects.toMatchObject({ code: 'ERR_OUT_OF_MEMORY' });
     await until(() => errors.length > 0);
     expect(errors).toMatchObject([{ code: 'ERR_OUT_OF_MEMORY', message: expect.stringContaining('ONNX Runtime') }]);
     expect(errors[0].stats.allocatedBytes).toBeGreaterThan(ca.stats().allocatedBytes + MiB);
@@ -163,7 +163,9 @@ describe('the CPU provider', () => {
   test("the program's own `extra` is merged with the pool's", async () => {
     ca.configure({ limit: '16MiB' });
     const withExtra = (session) => load({ ...attach(ort), extra: { session } });
-    await expect(run(await withExtra({ disable_prepacking: '1' }), [2, 2000])).rejects.toThrow(/bad.alloc/);
+    await expect(run(await withExtra({ disable_prepacking: '1' }), [2, 2000])).rejects.toMatchObject({
+      code: 'ERR_OUT_OF_MEMORY',
+    });
     await expect(withExtra({ load_model_format: 'ORT' })).rejects.toThrow(/ORT model|ORT format/i);
   });
 
@@ -226,7 +228,7 @@ describe('the CPU provider', () => {
 
   test('a model that does not fit is refused as it loads', async () => {
     ca.configure({ limit: '1KiB' });
-    await expect(load(attach(ort))).rejects.toThrow(/bad.alloc/);
+    await expect(load(attach(ort))).rejects.toMatchObject({ code: 'ERR_OUT_OF_MEMORY' });
     expect(ca.stats().liveBuffers).toBe(0);
   });
 
@@ -272,19 +274,23 @@ describe('the CPU provider', () => {
     expect(ca.stats().requestedBytes).toBe(weights);
   });
 
-  test('takes another pool only once the first is closed, and then moves the sessions to it', async () => {
+  test('each session has its own pool, and closing one disturbs no other', async () => {
     const [first, second] = [new ca.Allocator(), new ca.Allocator()];
-    const session = await load(attach(ort, { allocator: first }));
-    for (const options of [{ allocator: second }, {}])
-      expect(thrownBy(() => attach(ort, options))).toMatchObject({
-        code: 'ERR_INVALID_STATE',
-        message: expect.stringContaining('an Allocator'),
-      });
+    const options = [attach(ort, { allocator: first }), attach(ort, { allocator: second }), attach(ort)];
+    const loaded = await Promise.all(options.map(load));
+    const counts = () => [first, second, ca].map((pool) => pool.stats().allocs);
+    for (const [index, session] of loaded.entries()) {
+      const before = counts();
+      await expectRightAnswers(session);
+      expect(counts().map((count, at) => count > before[at])).toEqual([0, 1, 2].map((at) => at === index));
+    }
     first.close();
     expect(thrownBy(() => attach(ort, { allocator: first })).code).toBe('ERR_ALLOCATOR_CLOSED');
-    attach(ort, { allocator: second });
-    await expectRightAnswers(session);
-    expect(second.stats().allocs).toBeGreaterThan(0);
+    await expect(load(options[0])).rejects.toMatchObject({ code: 'ERR_ALLOCATOR_CLOSED' });
+    const { allocs } = second.stats();
+    await expectRightAnswers(loaded[0]);
+    expect(second.stats().allocs).toBe(allocs);
+    await expectRightAnswers(loaded[1]);
   });
 
   test('a session outlives close(), under the same limit', async () => {
@@ -292,7 +298,7 @@ describe('the CPU provider', () => {
     const session = await load(attach(ort, { allocator }));
     allocator.close();
     await expectRightAnswers(session);
-    await expect(run(session, [2, 2000])).rejects.toThrow(/bad.alloc/);
+    await expect(run(session, [2, 2000])).rejects.toMatchObject({ code: 'ERR_OUT_OF_MEMORY' });
     expect(ca.stats().allocs).toBe(0);
   });
 

@@ -42,6 +42,8 @@ STAND_IN(RunOptions, OrtRunOptions);
 STAND_IN(Session, OrtSession);
 STAND_IN(SessionOptions, OrtSessionOptions);
 STAND_IN(TensorTypeAndShapeInfo, OrtTensorTypeAndShapeInfo);
+STAND_IN(TensorRTProviderOptionsV2, OrtTensorRTProviderOptionsV2);
+STAND_IN(ThreadHandle, OrtCustomHandleType);
 STAND_IN(TypeInfo, OrtTypeInfo);
 STAND_IN(Value, OrtValue);
 
@@ -50,6 +52,7 @@ static_assert(kLogWarnings == ORT_LOGGING_LEVEL_WARNING);
 static_assert(kDeviceAllocator == OrtDeviceAllocator);
 static_assert(kDefaultMemory == OrtMemTypeDefault);
 static_assert(kGpu == OrtMemoryInfoDeviceType_GPU);
+static_assert(kStringType == ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING);
 static_assert(std::is_same_v<PathChar, ORTCHAR_T>);
 static_assert(kSpells<GetApiBase, decltype(OrtGetApiBase)>);
 

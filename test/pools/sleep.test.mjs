@@ -151,7 +151,12 @@ test.each(['await ', ''])('a worker that exits after `%spool.sleep()` leaves not
     (async () => { ${wait}pool.sleep(); process.exit(); })();`;
   const { status, stderr } = runScript(`
     new (require('node:worker_threads').Worker)(${JSON.stringify(inWorker)}, { eval: true }).on('exit', () => {
-      const poll = setInterval(() => Object.keys(leftovers()).length === 0 && clearInterval(poll), 1);
+      const poll = setInterval(() => {
+        const { bytes, pinnedBytes } = sim.usage();
+        if (bytes + pinnedBytes > 0) return;
+        ca.shutdown(); // the pinned pool, which is the process's, has the context
+        if (Object.keys(leftovers()).length === 0) clearInterval(poll);
+      }, 1);
     });`);
   expect({ status, stderr }).toEqual({ status: 0, stderr: '' });
 });

@@ -35,6 +35,14 @@ Work onCopyEngine(Work work) {
   return work;
 }
 
+Work overLink(Work work, size_t size, bool pageable) {
+  const double speed = pageable ? config().pageableBytesPerSecond : config().pinnedBytesPerSecond;
+  if (speed == 0) return work;
+  work.engine = Engine::kCopy;
+  work.duration += fromMicros(1e6 * static_cast<double>(size) / speed);
+  return work;
+}
+
 void upload(CUdeviceptr address, const void* pointer, size_t size, CUstream handle, bool plain) {
   const StreamPtr stream = streams().get(handle);
   if (size == 0) return;
@@ -45,8 +53,9 @@ void upload(CUdeviceptr address, const void* pointer, size_t size, CUstream hand
   const bool pageable = pinnedAt(pointer, size).pieces.empty();
   if (pageable && !plain) countHostWait();
   if (!pageable || stream->capture) {
-    const OperationPtr operation =
-        streams().run(*stream, [=] { return onCopyEngine(copyWork(target(), hostView(pointer, size), size)); });
+    const OperationPtr operation = streams().run(*stream, [=] {
+      return overLink(onCopyEngine(copyWork(target(), hostView(pointer, size), size)), size, pageable);
+    });
     if (plain) scheduler().wait({operation});
     return;
   }
@@ -56,7 +65,7 @@ void upload(CUdeviceptr address, const void* pointer, size_t size, CUstream hand
   const auto* bytes = static_cast<const uint8_t*>(pointer);
   const View view = target();  // checked again, since the lock was given up
   auto write = [view, staged = std::vector(bytes, bytes + size)] { view.write(0, staged.data(), staged.size()); };
-  streams().queue(*stream, onCopyEngine({.effect = std::move(write), .touches = {view}}));
+  streams().queue(*stream, overLink(onCopyEngine({.effect = std::move(write), .touches = {view}}), size, true));
 }
 
 void download(void* pointer, CUdeviceptr address, size_t size, CUstream handle, bool plain) {
@@ -66,7 +75,8 @@ void download(void* pointer, CUdeviceptr address, size_t size, CUstream handle, 
   const bool pageable = pinnedAt(pointer, size).pieces.empty();
   if (pageable && !plain) countHostWait();
   const OperationPtr operation = streams().run(*stream, [=, device = stream->device] {
-    return copyWork(hostView(pointer, size), memory().deviceView(address, size, device, Access::kRead), size);
+    const View source = memory().deviceView(address, size, device, Access::kRead);
+    return overLink(copyWork(hostView(pointer, size), source, size), size, pageable);
   });
   if (plain || pageable) scheduler().wait({operation});
 }

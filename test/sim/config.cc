@@ -36,6 +36,8 @@ constexpr Setting kSettings[] = {
     {"otherProcessBytes", &Config::otherProcessBytes, 0, 0x1p53},
     {"pinnedCapacity", &Config::pinnedCapacity},
     {"copyMicros", &Config::copyMicros, 0, 1e12},
+    {"pinnedBytesPerSecond", &Config::pinnedBytesPerSecond},
+    {"pageableBytesPerSecond", &Config::pageableBytesPerSecond},
     {"kernelMicros", &Config::kernelMicros, 0, 1e12},
     {"memoryCallMicros", &Config::memoryCallMicros, 0, 1e12},
     {"setAccessWaits", &Config::setAccessWaits, 0, 1},

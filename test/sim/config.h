@@ -30,6 +30,9 @@ struct Config {
   double otherProcessBytes = 0;
   double pinnedCapacity = 1024 * kGiB;
   double copyMicros = 0;
+  // The link to the host, for a copy to or from pinned memory and for any other. At 0 a copy's size takes no time.
+  double pinnedBytesPerSecond = 0;
+  double pageableBytesPerSecond = 0;
   double kernelMicros = 0;      // each launch through the simulated runtime
   double memoryCallMicros = 0;  // host time for each call that gets, fills or gives back memory
   double setAccessWaits = 0;    // for all work on the current device, as the header allows

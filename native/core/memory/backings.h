@@ -5,17 +5,9 @@
 #include <map>
 
 #include "core/blocks/block.h"
-#include "core/memory/extent.h"
+#include "core/memory/displacement.h"
 
 namespace cuda_allocator {
-
-// The state of a handle that live blocks cannot use yet: it is asleep, or compact() is putting it in place.
-struct Displacement {
-  bool granted = true;                    // by the driver
-  bool mapped = true;                     // at its backing's address
-  std::vector<Extent> extents;            // to be written once it is mapped
-  std::unique_ptr<std::uint8_t[]> bytes;  // of those extents, one after another
-};
 
 struct Alias;
 

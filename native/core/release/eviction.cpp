@@ -14,11 +14,13 @@ Bytes evictFromBlock(PoolState& state, Block* block, Bytes wanted, Fate fate) {
   while (block && evicted < wanted) {
     const Backing* backing = policy::backingToRelease(state.backings, *block);
     if (!backing || (backing->handle && backing->handle.get() == state.handleInUse)) break;
-    const std::vector<Fence> fences = fencesOf(lane);
+    const Displacement* displaced = backing->handle ? backing->handle->displaced.get() : nullptr;
+    std::vector<Fence> fences = fencesOf(lane);
+    if (displaced && displaced->copyingOn) fences.push_back({displaced->copyingOn, displaced->copyEnds});
     if (backing->handle) unmapFromAliases(state, backing->handle, fences, fate);
     PendingList::Prepared entry(fences);
     entry->handle = backing->handle;
-    if (const Displacement* displaced = backing->handle ? backing->handle->displaced.get() : nullptr) {
+    if (displaced) {
       entry->mapped = displaced->mapped;
       entry->granted = displaced->granted;
     }

@@ -7,6 +7,7 @@ namespace cuda_allocator {
 void Timers::start() noexcept {
   watchIdleness();
   watchHeadroom();
+  if (state_.lock()->settings.sleepAfter.has_value()) owner_.watchForSleep();
 }
 
 // The driver does not announce that others have allocated, so a pool with headroom to keep looks now and then.

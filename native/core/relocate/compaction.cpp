@@ -1,5 +1,7 @@
 #include "core/relocate/compaction.h"
 
+#include <list>
+
 #include "core/memory/sources.h"
 #include "core/policy/compaction.h"
 #include "core/release/eviction.h"
@@ -85,6 +87,8 @@ class Replacement {
   bool claim(PoolState& state, Address address, const Candidates& candidates, const Owns& owns);
   // Returns by how much the new handles are smaller.
   Bytes run();
+  // In place of run(), for a handle that the driver has back. The new ones share its copy on the host.
+  void replaceAbsent(PoolState& state);
 
  private:
   // A new handle, with all the host memory that its success or failure will need.
@@ -162,9 +166,22 @@ Bytes Replacement::run() {
   }
   for (Piece& piece : pieces_) piece.handle->aliases.reserve(plan_.old.handle->aliases.size());
   unmapOld();
-  commit(*state_.lock());
+  {
+    const auto state = state_.lock();
+    state->accounts.unmapped();
+    commit(*state);
+  }
   relocation_.restoreOrRefuseWork({plan_.old.address, plan_.old.size});
   return plan_.gain();
+}
+
+void Replacement::replaceAbsent(PoolState& state) {
+  for (Piece& piece : pieces_) {
+    piece.handle->displaced = std::make_unique<Displacement>(*plan_.old.handle->displaced);
+    piece.handle->aliases.reserve(plan_.old.handle->aliases.size());
+  }
+  releaseOld_->granted = false;
+  commit(state);
 }
 
 // If the driver refuses one of several addresses, the old handle is put back at the others.
@@ -277,7 +294,6 @@ void Replacement::commit(PoolState& state) noexcept {
   for (Block* block : claimedInIdlePages_) unclaim(state, block, false);
   claimedInIdlePages_.clear();
 
-  accounts.unmapped();
   accounts.leaving(plan_.old.size);
   releaseOld_->handle = plan_.old.handle;
   releaseOld_->mapped = false;
@@ -332,6 +348,23 @@ Bytes compactableBytes(PoolState& state, const Owns& owns) {
     if (const std::optional<Plan> plan = planFor(state, address, candidates, owns)) gain += plan->gain();
   }
   return gain;
+}
+
+// All under one hold of the lock, as other threads may free their blocks at any time.
+void shrinkAbsentHandles(Relocation& relocation) {
+  {
+    const Owns all = [](const Block& /*block*/) { return true; };
+    std::list<Replacement> replacements;
+    const auto state = relocation.state.lock();
+    const Candidates candidates = findCandidates(*state, all);
+    for (const auto& [address, block] : candidates.byBacking) {
+      const Displacement* displaced = state->backings.all().at(address).handle->displaced.get();
+      if (!displaced || displaced->granted) continue;
+      Replacement& replacement = replacements.emplace_back(relocation);
+      if (replacement.claim(*state, address, candidates, all)) replacement.replaceAbsent(*state);
+    }
+  }
+  relocation.releaser.runAll();
 }
 
 Bytes compactHandles(Relocation& relocation, const Owns& owns) {

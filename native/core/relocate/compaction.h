@@ -12,6 +12,9 @@ using Owns = std::function<bool(const Block&)>;
 // What compactHandles() would give back now.
 Bytes compactableBytes(PoolState& state, const Owns& owns);
 
+// Cuts the handles of a sleeping pool down to the pages that live blocks touch. It calls no driver.
+void shrinkAbsentHandles(Relocation& relocation);
+
 // Leaves alone every handle that another's block touches. Returns the bytes given back.
 Bytes compactHandles(Relocation& relocation, const Owns& owns);
 

@@ -16,6 +16,23 @@ std::shared_ptr<Device> begin(PoolState& state) {
   return device;
 }
 
+std::unique_ptr<Displacement> layOut(const std::vector<Extent>& live, HostCopy copy) {
+  auto displaced = std::make_unique<Displacement>(Displacement{.copy = std::move(copy)});
+  std::uint8_t* next = displaced->copy.bytes.get();
+  for (const Extent& extent : live) displaced->saved.push_back({extent, std::exchange(next, next + extent.size)});
+  return displaced;
+}
+
+// Since they were saved, the handle may have been cut down, and an alias may have gone with its buffer.
+std::vector<Displacement::Saved> toWriteBack(const Backing& backing) {
+  std::vector<Displacement::Saved> parts;
+  for (const Displacement::Saved& saved : backing.handle->displaced->saved) {
+    for (const Extent& part : liveBytesOf(backing, {backing.address, backing.size}, {saved}))
+      parts.push_back({part, saved.bytes + (part.address - saved.address)});
+  }
+  return parts;
+}
+
 }  // namespace
 
 std::vector<Extent> liveBytesOf(const Backing& backing, Extent part, const std::vector<Extent>& live) {
@@ -43,14 +60,62 @@ Relocation::Relocation(Guarded<PoolState>& state, Releaser& releaser, PoolOwner&
   memory_ = state.lock()->memory.get();
 }
 
-std::unique_ptr<Displacement> Relocation::save(std::vector<Extent> live) {
-  auto saved = std::make_unique<Displacement>();
-  saved->bytes.reset(new std::uint8_t[totalSize(live)]);  // not zeroed, as all of it is about to be written
-  saved->extents = std::move(live);
-  std::uint8_t* next = saved->bytes.get();
-  for (const Extent& extent : saved->extents)
-    device->read(std::exchange(next, next + extent.size), extent.address, extent.size);
-  return saved;
+std::unique_ptr<Displacement> Relocation::save(const std::vector<Extent>& live) {
+  std::unique_ptr<Displacement> displaced = layOut(live, pageableCopy(totalSize(live)));
+  copy(*displaced, displaced->saved, false);
+  displaced->filled = !live.empty();
+  return displaced;
+}
+
+void Relocation::startSaving(const Backing& backing, const std::vector<Extent>& live) {
+  HostCopy host = mayPin_ && !live.empty() ? owner_.pinnedCopy(totalSize(live)) : HostCopy();
+  mayPin_ = mayPin_ && (host.bytes || live.empty());
+  std::unique_ptr<Displacement> next = layOut(live, host.bytes ? std::move(host) : pageableCopy(totalSize(live)));
+  Displacement& displaced = *next;
+  if (backing.handle->displaced) finishCopy(*backing.handle->displaced);
+  {
+    const auto locked = state.lock();
+    backing.handle->displaced.swap(next);
+  }
+  copy(displaced, displaced.saved, false);
+}
+
+void Relocation::finishSaving(const Backing& backing) {
+  finishCopy(*backing.handle->displaced);
+  backing.handle->displaced->filled = true;
+  release(backing);
+}
+
+// A pinned copy is only queued.
+void Relocation::copy(Displacement& displaced, const std::vector<Displacement::Saved>& parts, bool toDevice) {
+  if (parts.empty()) return;
+  if (!displaced.copy.pinned) {
+    if (device->capturing(kDefaultStream)) throw captureError();
+    for (const Displacement::Saved& part : parts)
+      toDevice ? device->write(part.address, part.bytes, part.size) : device->read(part.bytes, part.address, part.size);
+    return;
+  }
+  if (!stream_) stream_ = Stream::create(device);
+  const auto noteEnd = [&](Displacement* /*displaced*/) noexcept {
+    displaced.copyingOn = stream_;
+    displaced.copyEnds = stream_->ticket();
+    stream_->mark();
+  };
+  const std::unique_ptr<Displacement, decltype(noteEnd)> howeverItEnds(&displaced, noteEnd);
+  const StreamHandle handle = *stream_->handle();
+  for (const Displacement::Saved& part : parts) {
+    const auto host = reinterpret_cast<Address>(part.bytes);
+    toDevice ? device->queueWrite(part.address, host, part.size, handle)
+             : device->queueRead(host, part.address, part.size, handle);
+  }
+}
+
+void Relocation::finishCopy(Displacement& displaced) {
+  if (!displaced.copyingOn) return;
+  if (!displaced.copyingOn->waitUntil(displaced.copyEnds)) displaced.copyingOn->markOrThrow();
+  if (!displaced.copyingOn->waitUntil(displaced.copyEnds)) throw captureError();
+  if (const std::optional<BackendError> failure = std::exchange(displaced.copyingOn, nullptr)->failure())
+    throw *failure;
 }
 
 void Relocation::forEachBacking(const std::function<void(const Backing&)>& visit, Extent within) {
@@ -85,8 +150,9 @@ void Relocation::unmapAliases(const Backing& backing) {
 }
 
 void Relocation::release(const Backing& backing) {
-  unmapAliases(backing);
   Displacement& displaced = *backing.handle->displaced;
+  finishCopy(displaced);
+  unmapAliases(backing);
   if (displaced.mapped) {
     VirtualSource(*device).unmap(backing.address, backing.size);
     displaced.mapped = false;
@@ -126,6 +192,7 @@ MemoryHandle Relocation::createMakingRoom(Bytes size) {
 
 void Relocation::restore(const Backing& backing) {
   Displacement& displaced = *backing.handle->displaced;
+  finishCopy(displaced);
   if (!displaced.granted) {
     const MemoryHandle id = createMakingRoom(backing.size);
     const auto locked = state.lock();
@@ -148,10 +215,7 @@ void Relocation::restore(const Backing& backing) {
     }
     memory_->grantAccess(mapping.block->address, backing.size);
   }
-  if (!displaced.extents.empty() && device->capturing(kDefaultStream)) throw captureError();
-  const std::uint8_t* next = displaced.bytes.get();
-  for (const Extent& extent : displaced.extents)
-    device->write(extent.address, std::exchange(next, next + extent.size), extent.size);
+  if (displaced.filled) copy(displaced, toWriteBack(backing), true);
 }
 
 void Relocation::restoreDisplaced(Extent within) {
@@ -161,6 +225,11 @@ void Relocation::restoreDisplaced(Extent within) {
         if (!backing.handle->displaced) return;
         restore(backing);
         restored.push_back(backing.handle);
+      },
+      within);
+  forEachBacking(
+      [&](const Backing& backing) {
+        if (backing.handle->displaced) finishCopy(*backing.handle->displaced);
       },
       within);
   std::vector<std::unique_ptr<Displacement>> copies;  // freed after the lock is released

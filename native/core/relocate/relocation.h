@@ -23,7 +23,11 @@ class Relocation {
   Relocation& operator=(const Relocation&) = delete;
 
   // Copies these bytes, which no work may be using, to the host.
-  std::unique_ptr<Displacement> save(std::vector<Extent> live);
+  std::unique_ptr<Displacement> save(const std::vector<Extent>& live);
+  // Marks a handle as displaced, and begins to copy those of its bytes to the host: pinned memory, while there is any.
+  void startSaving(const Backing& backing, const std::vector<Extent>& live);
+  // Waits for that, and then unmaps and releases the handle.
+  void finishSaving(const Backing& backing);
   // Of a handle that is not to be evicted meanwhile. restore() maps them again.
   void unmapAliases(const Backing& backing);
   // Unmaps and releases every displaced handle.
@@ -31,7 +35,7 @@ class Relocation {
   // Gives every displaced handle its memory and its bytes again, and marks the pool awake. If it throws, all of them
   // are still displaced.
   void restoreDisplaced(Extent within = kEverywhere);
-  // The same for one handle, which stays marked as displaced.
+  // The same for one handle, which stays marked as displaced. Its bytes may still be on their way.
   void restore(const Backing& backing);
   // Tries restoreDisplaced() a few times. If it still throws, the pool refuses work until a later call succeeds.
   void restoreOrRefuseWork(Extent within = kEverywhere);
@@ -48,9 +52,13 @@ class Relocation {
  private:
   void release(const Backing& backing);
   MemoryHandle createMakingRoom(Bytes size);
+  void copy(Displacement& displaced, const std::vector<Displacement::Saved>& parts, bool toDevice);
+  void finishCopy(Displacement& displaced);
 
   PoolOwner& owner_;
-  Memory* memory_ = nullptr;  // the device's, with the pool's peers
+  Memory* memory_ = nullptr;        // the device's, with the pool's peers
+  std::shared_ptr<Stream> stream_;  // for the copies, so that the next handle is mapped while one runs
+  bool mayPin_ = device->traits().handlesKeepBytes;
 };
 
 }  // namespace cuda_allocator

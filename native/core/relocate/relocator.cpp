@@ -5,6 +5,17 @@
 #include "core/support/errors.h"
 
 namespace cuda_allocator {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+void markAsleep(PoolState& state) {
+  checkCanSleep(state);
+  state.demandBeforeSleep = state.history.demand;
+  state.setPresence(Presence::Asleep);
+}
+
+}  // namespace
 
 Relocator::Turn::Turn(Guarded<PoolState>& state, bool (*stillWanted)(const PoolState&)) : state_(state) {
   state_.waitUntil([&](PoolState& locked) {
@@ -40,8 +51,13 @@ void Relocator::relocate(const Turn& /*turn*/, Work work) {
 // The caller may hold an Access, for which a sleep that has the turn is waiting. So a sleep ends the wait for the turn.
 void Relocator::ensureAwake() {
   if (state_.lock()->presence == Presence::Awake) return;
-  const Turn turn(state_, [](const PoolState& state) { return state.presence == Presence::Interrupted; });
-  if (state_.lock()->presence == Presence::Asleep) throw asleepError();
+  const Turn turn(state_, [](const PoolState& state) {
+    return state.presence == Presence::Interrupted || (state.presence == Presence::Asleep && state.settings.sleepAfter);
+  });
+  if (state_.lock()->presence == Presence::Asleep) {
+    if (!state_.lock()->settings.sleepAfter) throw asleepError();
+    return turn ? wake(turn) : ensureAwake();
+  }
   if (!turn) return;
   relocate(turn, [&](Relocation& relocation) {
     try {
@@ -58,6 +74,7 @@ Relocator::Access::Access(Relocator& relocator) : state_(relocator.state_) {
     const auto state = state_.lock();
     if (state->presence != Presence::Awake) continue;
     state->accesses++;
+    state->noteWork();
     return;
   }
 }
@@ -65,28 +82,6 @@ Relocator::Access::Access(Relocator& relocator) : state_(relocator.state_) {
 Relocator::Access::~Access() {
   const auto state = state_.lock();
   if (--state->accesses == 0) state.notify();
-}
-
-Relocator::Use::Use(Relocator& relocator) : state_(relocator.state_) {
-  const Access awake(relocator);
-  const auto state = state_.lock();
-  if (state->drowsy || state->presence == Presence::Asleep) throw asleepError();
-  state->uses++;
-}
-
-Relocator::Use::~Use() {
-  const auto state = state_.lock();
-  if (--state->uses == 0) state.notify();
-}
-
-bool Relocator::refuseUses() {
-  const auto state = state_.lock();
-  state->drowsy = true;
-  return state->uses > 0;
-}
-
-void Relocator::waitForUses() {
-  state_.waitUntil([](const PoolState& state) { return state.uses == 0; });
 }
 
 bool Relocator::mayCompact() {
@@ -118,21 +113,33 @@ Bytes Relocator::compactableBytes(const Owns& owns) {
 
 bool Relocator::beginSleep() {
   const auto state = state_.lock();
-  state->drowsy = false;
   if (state->presence == Presence::Asleep) return false;
-  checkCanSleep(*state);
-  if (state->unwatched > 0) {
-    throw WrongState(
-        "A session in a thread that never called attach() has memory in this allocator, and may be running. Give the "
-        "options to attach(ort, options) in that thread before it creates the session.");
-  }
-  state->setPresence(Presence::Asleep);
+  markAsleep(*state);
   state.notify();
   return true;
 }
 
-void Relocator::finishSleep() {
-  relocate(Turn(state_), [&](Relocation& relocation) {
+void Relocator::finishSleep() { finishSleep(Turn(state_)); }
+
+bool Relocator::sleepOnceQuiet(bool wait) {
+  const auto quiet = [](const PoolState& state) { return state.misses == 0 && state.accesses == 0; };
+  const Turn turn(state_, wait ? nullptr : +[](const PoolState& state) { return !state.relocating; });
+  for (; turn; state_.waitUntil(quiet)) {
+    const auto state = state_.lock();
+    if (state->presence == Presence::Asleep) return true;
+    if (!quiet(*state) && !wait) return false;
+    if (!quiet(*state)) continue;
+    if (state->closed) throw PoolClosed();
+    markAsleep(*state);
+    break;
+  }
+  if (turn) finishSleep(turn);
+  return static_cast<bool>(turn);
+}
+
+void Relocator::finishSleep(const Turn& turn) {
+  const Clock::time_point start = Clock::now();
+  relocate(turn, [&](Relocation& relocation) {
     try {
       {
         const auto state = state_.lock();
@@ -142,19 +149,28 @@ void Relocator::finishSleep() {
       waitUntilUnused(relocation);
       maintenance_.emptyCache(Waiting::Device);
       moveToHost(relocation);
+      shrinkAbsentHandles(relocation);
     } catch (const std::exception&) {
       relocation.restoreOrRefuseWork();
       throw;
     }
   });
+  state_.lock()->accounts.countSwap(false, Clock::now() - start);
 }
 
 void Relocator::wake() {
   if (state_.lock()->presence != Presence::Asleep) return ensureAwake();
-  relocate(Turn(state_), [&](Relocation& relocation) {
+  wake(Turn(state_));
+}
+
+void Relocator::wake(const Turn& turn) {
+  if (state_.lock()->presence != Presence::Asleep) return;  // another call had the turn first
+  const Clock::time_point start = Clock::now();
+  relocate(turn, [&](Relocation& relocation) {
     startEmptying(*state_.lock());  // what was freed meanwhile need not come back
     releaser_.runAll();
     moveToDevice(relocation);
+    state_.lock()->accounts.countSwap(true, Clock::now() - start);
   });
 }
 

@@ -18,20 +18,21 @@ class Relocator {
   // What compact() would give back beyond the cache.
   Bytes compactableBytes(const Owns& owns);
 
-  // Counts a block that may be in use at any time, with no Use to say so. There is no sleep while there are any.
+  // Counts a block that may be in use at any time, with nothing to say so. There is no sleep while there are any.
   void countUnwatched(int change) noexcept { state_.lock()->unwatched += change; }
-  // Refuses new Uses until beginSleep(). Returns whether there are any to wait for.
-  bool refuseUses();
-  void waitForUses();
   // The owner makes these calls one at a time. beginSleep() is quick, and returns false if the pool is asleep already.
   // Otherwise finishSleep() follows, which waits and copies, or else cancelSleep(). A sleep that throws has not
   // happened.
   bool beginSleep();
   void finishSleep();
   void cancelSleep() noexcept;
+  // The whole sleep of a pool that wakes by itself. It begins only while no miss or copy runs, as those could not wake
+  // it. Unless told to `wait` for that, it then returns false.
+  bool sleepOnceQuiet(bool wait);
   // If it throws, the pool is asleep and whole.
   void wake();
-  // Puts back what a failed compact() left on the host. Throws WrongState if it cannot, or if the pool is asleep.
+  // Puts back what a failed compact() left on the host, and wakes a pool that has `sleepAfter`, which may throw
+  // OutOfMemory. Throws WrongState if it cannot do the first, or if any other pool is asleep.
   void ensureAwake();
 
   // Held by the one call that is moving memory.
@@ -62,21 +63,11 @@ class Relocator {
   };
   Access access() { return Access(*this); }
 
-  // Held throughout work that allocates as it goes, so that a sleep can let it finish. Throws WrongState.
-  class Use {
-   public:
-    explicit Use(Relocator& relocator);
-    ~Use();
-    Use(const Use&) = delete;
-    Use& operator=(const Use&) = delete;
-
-   private:
-    Guarded<PoolState>& state_;
-  };
-
  private:
   template <class Work>
   void relocate(const Turn& turn, Work work);
+  void finishSleep(const Turn& turn);
+  void wake(const Turn& turn);
   bool mayCompact();
 
   Guarded<PoolState>& state_;

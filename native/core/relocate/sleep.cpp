@@ -1,5 +1,6 @@
 #include "core/relocate/sleep.h"
 
+#include "core/relocate/compaction.h"
 #include "core/state/headroom.h"
 #include "core/support/errors.h"
 
@@ -27,6 +28,11 @@ void makeRoomToWake(Relocation& relocation) {
 void checkCanSleep(const PoolState& state) {
   if (state.retaining) throw WrongState("A retaining allocator cannot sleep, as it keeps its memory until close()");
   if (!state.virtualMemory) throw WrongState("sleep() needs virtual memory, which this allocator does not use");
+  if (state.unwatched > 0) {
+    throw WrongState(
+        "A session in a thread that never called attach() has memory in this allocator, and may be running. Give the "
+        "options to attach(ort, options) in that thread before it creates the session.");
+  }
   state.layout.nodes.forEachInUse([&](const Block& block) {
     if (block.state != BlockState::Live || block.size == 0 || state.ranges.contains(block.address)) return;
     throw WrongState(
@@ -43,24 +49,23 @@ void waitUntilUnused(Relocation& relocation) {
 
 void moveToHost(Relocation& relocation) {
   const std::vector<Extent> live = liveExtents(*relocation.state.lock());
-  // Every byte is saved before any handle goes, so running out of host memory never costs the pool its place.
+  // Every copy is begun before any handle goes, so running out of host memory never costs the pool its place.
   relocation.forEachBacking([&](const Backing& backing) {
     if (relocation.state.lock()->backings.all().at(backing.address).handle->isBeingUnmapped()) {
       if (const std::exception_ptr refusal = relocation.releaser.lastRefusal()) std::rethrow_exception(refusal);
       throw WrongState("sleep() cannot tell whether work still uses the address of a freed buffer");
     }
     if (const Displacement* displaced = backing.handle->displaced.get()) {
-      if (!displaced->granted || !displaced->extents.empty()) return;
-      relocation.restore(backing);  // an interrupted compact() left the only copy of its bytes in the handle
+      if (displaced->filled) return;
+      relocation.restore(backing);  // an interrupted call left the only copy of its bytes in the handle
     }
-    std::unique_ptr<Displacement> saved = relocation.save(liveBytesOf(backing, {backing.address, backing.size}, live));
-    const auto state = relocation.state.lock();
-    backing.handle->displaced = std::move(saved);
+    relocation.startSaving(backing, liveBytesOf(backing, {backing.address, backing.size}, live));
   });
-  relocation.releaseDisplaced();
+  relocation.forEachBacking([&](const Backing& backing) { relocation.finishSaving(backing); });
 }
 
 void moveToDevice(Relocation& relocation) {
+  shrinkAbsentHandles(relocation);
   makeRoomToWake(relocation);
   try {
     relocation.restoreDisplaced();

@@ -5,7 +5,7 @@
 
 namespace cuda_allocator {
 
-// Throws WrongState unless every live block is in virtual memory.
+// Throws WrongState unless every live block is in virtual memory, and nothing unseen may be using one.
 void checkCanSleep(const PoolState& state);
 
 // Waits for the misses and copies that began before the pool was marked asleep, and then for the device.

@@ -34,6 +34,9 @@ class Accounts {
   Bytes absentBytes() const { return absent_; }
   // The part of the limit that other pools are using.
   Bytes lentBytes() const { return lent_; }
+  // Of every sleep and wake.
+  std::chrono::nanoseconds swapTime() const { return swapTime_; }
+  std::chrono::nanoseconds lastWakeTime() const { return lastWakeTime_; }
   std::uint64_t liveBlocks() const { return count_.allocs - endedBlocks(); }
   std::uint64_t endedBlocks() const { return count_.frees + count_.collected; }
   Bytes grantedBytes() const { return count_.reservedBytes - absent_; }
@@ -128,6 +131,11 @@ class Accounts {
     absent_ -= size;
   }
 
+  void countSwap(bool toDevice, std::chrono::nanoseconds took) noexcept {
+    (toDevice ? count_.wakes : count_.sleeps)++;
+    swapTime_ += took;
+    if (toDevice) lastWakeTime_ = took;
+  }
   void countMiss() noexcept { count_.cacheMisses++; }
   void countRetry() noexcept { count_.retries++; }
   void countOutOfMemory() noexcept { count_.ooms++; }
@@ -169,6 +177,8 @@ class Accounts {
   Bytes absent_ = 0;
   Bytes wholeLimit_ = 0;
   Bytes lent_ = 0;
+  std::chrono::nanoseconds swapTime_{};
+  std::chrono::nanoseconds lastWakeTime_{};
   // Blocks that their users have freed, but whose memory something else still has. They are reported as pending.
   struct {
     std::uint64_t blocks = 0;

@@ -1,6 +1,7 @@
 // What a pool needs from whoever holds it. No lock is held during any of these calls.
 #pragma once
 
+#include "core/memory/displacement.h"
 #include "core/streams/stream.h"
 
 namespace cuda_allocator {
@@ -20,6 +21,10 @@ class PoolOwner {
   // These two concern the process's other pools on the same device.
   virtual Reclaimed reclaimFromOtherPools(Bytes wanted) = 0;
   virtual Bytes releasableInOtherPools() = 0;
+  // For the bytes of a sleeping handle. Empty if none is to be had.
+  virtual HostCopy pinnedCopy(Bytes size) = 0;
+  // A pool with `sleepAfter` has grown, woken or been configured.
+  virtual void watchForSleep() noexcept = 0;
 
  protected:
   ~PoolOwner() = default;

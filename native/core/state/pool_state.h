@@ -48,7 +48,12 @@ struct PoolState {
     lane.liveBlocks++;
     if (lane.id != kDefaultLane && lane.stream->foreign()) lane.stream->addUser();
     accounts.allocated(*block);
+    noteWork();
     return block;
+  }
+  void noteWork() noexcept {
+    if (settings.sleepAfter) [[unlikely]]
+      lastWork = std::chrono::steady_clock::now();
   }
 
   // The caller then makes the block free or pending.
@@ -89,7 +94,6 @@ struct PoolState {
   // Graphs have this pool's addresses, so no backing or alias leaves. It ends after close(), behind their replays.
   bool retaining = false;
   bool retiresRanges = false;  // a pointer into one may still be in use
-  bool drowsy = false;         // a sleep is waiting for `uses` to end, and no more begin
   bool relocating = false;     // compact(), sleep() or wake() is running
   Presence presence = Presence::Awake;
   policy::Thresholds thresholds;
@@ -102,9 +106,11 @@ struct PoolState {
   policy::History history;
   unsigned misses = 0;                  // in progress
   unsigned accesses = 0;                // copies and fills that are being queued or waited for
-  unsigned uses = 0;                    // loads and runs of models, which allocate as they go
-  std::int64_t unwatched = 0;           // blocks of sessions whose loads and runs are not among the `uses`
+  std::int64_t unwatched = 0;           // blocks of sessions whose loads and runs nobody sees
+  Bytes demandBeforeSleep = 0;          // which the pool is likely to have again
   const Handle* handleInUse = nullptr;  // by a relocation, so not to be evicted
+
+  std::chrono::steady_clock::time_point lastWork;  // an allocation or a copy, while the pool has `sleepAfter`
 
   Settings settings{.virtualMemory = VirtualMemory::Off};
   bool virtualMemory = false;

@@ -25,6 +25,8 @@ struct Settings {
   Bytes maxCached = kUnlimited;
   Bytes headroom = 0;
   std::chrono::microseconds idleTimeout{0};
+  // With this the pool sleeps and wakes by itself. It sleeps after that long unused, or when another pool is short.
+  std::optional<std::chrono::microseconds> sleepAfter;
   VirtualMemory virtualMemory = VirtualMemory::Auto;
   bool retain = false;  // read once, when the pool is made
 };
@@ -50,7 +52,9 @@ struct Settings {
   X(driverFrees)                   \
   X(retries)                       \
   X(ooms)                          \
-  X(forcedCollections)
+  X(forcedCollections)             \
+  X(sleeps)                        \
+  X(wakes)
 
 struct Counters {
 #define CUDA_ALLOCATOR_FIELD(name) std::uint64_t name = 0;
@@ -64,6 +68,8 @@ struct Stats : Counters {
   Bytes splitThreshold = kUnlimited;
   Bytes recycleThreshold = kUnlimited;
   Bytes totalBytes = 0;
+  bool asleep = false;
+  std::chrono::duration<double, std::milli> swapTime{};
 };
 
 }  // namespace cuda_allocator

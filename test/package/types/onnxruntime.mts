@@ -12,7 +12,7 @@ const RELU =
   'CAg6TwodCgVpbnB1dBIGb3V0cHV0GgZvdXRwdXQiBFJlbHUSAWdaFAoFaW5wdXQSCwoJCAESBQoDEgFuYhUKBm91dHB1dBILCgkIARIFCgMSAW5CAhAR';
 const session = await ort.InferenceSession.create(Buffer.from(RELU, 'base64'), options);
 const run = (length: number) => session.run({ input: new ort.Tensor(new Float32Array(length)) });
-await rejects(run(2 ** 21), /bad.alloc/);
+await rejects(run(2 ** 21), { code: 'ERR_OUT_OF_MEMORY' });
 await run(2 ** 10);
 
 // ONNX Runtime types `gpuBuffer` as WebGPU's, so a DeviceBuffer needs a cast on its way in.

@@ -1,0 +1,90 @@
+#include "runtime/run_shortage.h"
+
+namespace cuda_allocator {
+namespace {
+
+// Nothing announces that a turn is over, or that a program has freed a buffer.
+constexpr std::chrono::milliseconds kBetweenLooks(10);
+constexpr std::chrono::seconds kBudgetLasts(10);
+
+}  // namespace
+
+// Returns whether to try again.
+bool RunShortage::waitForRoom(std::uint64_t changesAtLastTry) {
+  if (bytes_ > pool_.counters().limitBytes) return false;
+  UseQueue& queue = UseQueue::instance();
+  UseQueue::Lock lock(queue.mutex);
+  run_.shortThreads_++;
+  run_.shortIn_ = scope_;
+  queue.changed.notify_all();
+  const auto endShortage = [&](Use* run) noexcept {
+    if (!lock) lock.lock();
+    run->shortThreads_--;
+  };
+  const std::unique_ptr<Use, decltype(endShortage)> howeverItEnds(&run_, endShortage);
+  queue.admit();
+  for (;;) {
+    if (run_.cancelled_) throw std::runtime_error("The run was cancelled");
+    if (run_.givesWay_) throw GaveWay();
+    if (!hasHope()) {
+      if (queue.memoryChanges != changesAtLastTry) return true;
+      Use* loser = chooseWhoGivesWay();
+      if (!loser) return false;
+      loser->givesWay_ = true;
+      loser->aloneIn_ = scope_;
+      loser->pool->usage.turnBegan = {};
+      queue.changed.notify_all();
+      continue;
+    }
+    queue.changed.wait_for(lock, kBetweenLooks);
+    lock.unlock();
+    const bool fits = seemsToFit();
+    lock.lock();
+    if (fits && !run_.givesWay_) return true;
+  }
+}
+
+// A try that fails costs every pool on the device its cache.
+bool RunShortage::seemsToFit() {
+  const std::optional<Bytes> room = Swapper::roomFor(pool_, others_);
+  return pool_.mostObtainable(bytes_, false, room ? *room + Swapper::sleepableBeside(pool_) : kLargestSize) >= bytes_;
+}
+
+bool RunShortage::hasHope() const {
+  const UseQueue& queue = UseQueue::instance();
+  const auto willEnd = [&](const Use* other) {
+    return other != &run_ && !other->isShort() && UseQueue::inScope(*run_.pool, scope_, *other->pool);
+  };
+  return std::ranges::any_of(queue.runs(), willEnd) ||
+         (scope_ == Use::Scope::Device && queue.anotherWillSleep(run_, others_));
+}
+
+// Null if the run does not fit by itself.
+Use* RunShortage::chooseWhoGivesWay() {
+  UseQueue& queue = UseQueue::instance();
+  const auto competes = [&](const Use* other) { return UseQueue::inScope(*run_.pool, scope_, *other->pool); };
+  const auto rank = [](const Use* run) { return std::pair(run->pool->usage.turnBegan, run->order_); };
+  Use* latest = &run_;
+  RunBudget budget{0, UseQueue::Clock::now() + kBudgetLasts};
+  std::size_t runs = 0;
+  for (Use* run : queue.runs()) {
+    if (!competes(run)) continue;
+    runs++;
+    budget.bytes += run->usedBytes();
+    if (rank(run) > rank(latest)) latest = run;
+  }
+  if (runs > 1) {
+    (scope_ == Use::Scope::Pool ? run_.pool->usage.budget : queue.deviceOf(pool_).budget) = budget;
+    return latest;
+  }
+  // Work that waits inside another use keeps that use's pool awake. If it goes first, that may end.
+  run_.triedAlone_ = true;
+  const auto mayEndItsUse = [&](const Use* use) {
+    return competes(use) && use->isWithinUseOf(nullptr) && use->within_ != run_.within_ && !use->triedAlone_;
+  };
+  if (scope_ != Use::Scope::Device || std::ranges::none_of(queue.waiting(), mayEndItsUse)) return nullptr;
+  queue.sendToBack(run_);
+  return &run_;
+}
+
+}  // namespace cuda_allocator
