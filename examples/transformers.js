@@ -1,19 +1,16 @@
 // transformers.js on a pool: one model embeds and another generates. Both are untrained, so their output means nothing.
-const { mkdtempSync, rmSync } = require('node:fs');
-const { tmpdir } = require('node:os');
-const { join } = require('node:path');
 const { env, pipeline } = require('@huggingface/transformers');
 const { Allocator } = require('cuda-allocator');
 const { attach } = require('cuda-allocator/transformers');
-const { writeModel } = require('./transformers/models.js');
+const { temporaryModel } = require('./transformers/models.js');
 
 env.allowRemoteModels = false;
 
-/** @type {(folder: string, allocator: Allocator) => Promise<void>} */
-async function embedAndGenerate(folder, allocator) {
+/** @type {(allocator: Allocator) => Promise<void>} */
+async function embedAndGenerate(allocator) {
   const options = attach({ allocator, dtype: 'fp32' });
-  const embed = await pipeline('feature-extraction', writeModel('embedder', join(folder, 'embedder')), options);
-  const generate = await pipeline('text-generation', writeModel('decoder', join(folder, 'decoder')), options);
+  const embed = await pipeline('feature-extraction', temporaryModel('embedder'), options);
+  const generate = await pipeline('text-generation', temporaryModel('decoder'), options);
 
   const embedding = await embed('the pool keeps a block', { pooling: 'mean', normalize: true });
   console.log(`Embedded in ${embedding.size} dimensions`);
@@ -26,20 +23,19 @@ async function embedAndGenerate(folder, allocator) {
   console.log(`The ${backend} pool held ${peakAllocatedBytes} bytes at most, and ${allocatedBytes} after dispose()`);
 }
 
-/** @type {(folder: string, backend: 'auto' | 'host') => Promise<void>} */
-async function runOn(folder, backend) {
+/** @type {(backend: 'auto' | 'host') => Promise<void>} */
+async function runOn(backend) {
   const allocator = new Allocator({ backend, limit: '256MiB' });
   try {
-    await embedAndGenerate(folder, allocator);
+    await embedAndGenerate(allocator);
   } catch (error) {
     if (allocator.stats().backend === 'host') throw error;
     // The CUDA provider is a separate download, and needs cuDNN.
     console.log(`The GPU could not be used, so this runs on the CPU. ${error}`);
-    await runOn(folder, 'host');
+    await runOn('host');
   } finally {
     allocator.close();
   }
 }
 
-const folder = mkdtempSync(join(tmpdir(), 'models-'));
-runOn(folder, 'auto').finally(() => rmSync(folder, { recursive: true }));
+runOn('auto');

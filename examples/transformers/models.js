@@ -1,5 +1,6 @@
 // Writes a model in the layout that transformers.js loads, so that nothing has to be downloaded.
-const { mkdirSync, writeFileSync } = require('node:fs');
+const { mkdirSync, mkdtempSync, rmSync, writeFileSync } = require('node:fs');
+const { tmpdir } = require('node:os');
 const { join } = require('node:path');
 const { buildNetwork, HEADS, LAYERS, WIDTH } = require('./network.js');
 
@@ -41,4 +42,11 @@ function writeModel(kind, folder) {
   return folder;
 }
 
-module.exports = { writeModel };
+/** Writes a model to a folder that goes when the process ends. @type {(kind: 'embedder' | 'decoder') => string} */
+function temporaryModel(kind) {
+  const folder = mkdtempSync(join(tmpdir(), `${kind}-`));
+  process.on('exit', () => rmSync(folder, { recursive: true }));
+  return writeModel(kind, folder);
+}
+
+module.exports = { temporaryModel, writeModel };

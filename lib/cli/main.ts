@@ -13,6 +13,10 @@ const COMMANDS: Record<string, { summary: string; load: () => Command }> = {
     summary: 'Measure how busy prefetch keeps the GPU',
     load: () => require('./commands/bench-pipeline.js').benchPipeline,
   },
+  'bench swap': {
+    summary: 'Measure how fast a pool sleeps and wakes',
+    load: () => require('./commands/bench-swap.js').benchSwap,
+  },
   replay: { summary: 'Run a trace through the allocator', load: () => require('./commands/replay.js').replay },
   report: { summary: 'Draw a trace as a page that works offline', load: () => require('./commands/report.js').report },
   tune: { summary: 'Find the thresholds that suit a trace', load: () => require('./commands/tune.js').tune },

@@ -151,11 +151,11 @@ HostCopy ManagedPool::pinnedCopy(Bytes size) {
 
 void ManagedPool::close() {
   Pool::close();
-  const Bytes cached = inPinnedCache_.exchange(0);
-  if (cached == 0) return;
-  Poller::background().runOnce([self = self_.lock(), cached] {
+  if (inPinnedCache_ == 0 && !sleepsByItself()) return;
+  Poller::background().runOnce([self = self_.lock()] {
     try {
-      self->emptyCache();  // which frees the copy of a pool that was asleep
+      self->emptyCache();  // which waits for a sleep that is under way, and frees its copy
+      const Bytes cached = self->inPinnedCache_.exchange(0);
       for (const PoolPtr& pool : PoolRegistry::instance().sharedPools()) {
         if (pool->role == Role::Pinned && pool->backend.kind == self->backend.kind) pool->reclaim(cached);
       }

@@ -166,6 +166,10 @@ Bytes PoolRegistry::emptyCache() {
 }
 
 Bytes PoolRegistry::shutdown() {
+  // A closed pool's sleep that is still under way may yet open the pinned pool.
+  for (const PoolPtr& pool : ManagedPool::all()) {
+    if (pool->closed()) pool->relocator().waitForTurn();
+  }
   std::vector<PoolPtr> pools = ManagedPool::all();
   // Opened buffers first, as their memory may be another pool's. Then private pools, which may hold pinned memory.
   std::ranges::stable_sort(pools, {}, [](const PoolPtr& pool) {

@@ -51,6 +51,14 @@ const PARTS = {
         )
         .join('; '),
     ),
+    benchmark('How fast do 4 GiB sleep and wake, beside one pinned copy (`bench swap`)?', ['swap'], (report) =>
+      [
+        `first sleep: ${report.firstSleepMs.toFixed(0)} ms`,
+        `sleep: ${report.sleepMs.toFixed(0)} ms, ${(report.sleepMs / report.downloadMs).toFixed(2)}×`,
+        `wake: ${report.wakeMs.toFixed(0)} ms, ${(report.wakeMs / report.uploadMs).toFixed(2)}×`,
+        `the event loop's longest wait: ${report.longestStallMs.toFixed(0)} ms`,
+      ].join('; '),
+    ),
   ],
   model: [
     {

@@ -161,6 +161,7 @@ describe('bench', () => {
       ['bare pair', true],
       ['with a stream, and ptr read', true],
       ['the same, in scopes of 20', true],
+      ['on a stream whose handle was read', true],
       ['pinned pair', true],
     ]);
     // Only a device's streams can be busy.

@@ -1,5 +1,5 @@
 // The real transformers.js on the real CUDA provider. Kernels compute nothing, so only the traffic is checked.
-import { mkdtempSync, rmSync } from 'node:fs';
+import { cpSync, mkdtempSync, rmSync, symlinkSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -7,6 +7,8 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 
 const require = createRequire(import.meta.url);
 const { ca, sim, fresh } = require('../support/harness.js');
+const { ROOT, outputOf, runNode } = require('../support/programs.js');
+const { checkManyModels } = require('../examples/many-models.js');
 const { copyTransformers, watchSteps } = require('../support/transformers.js');
 const { attach } = require('cuda-allocator/transformers');
 const { writeModel } = require('../../examples/transformers/models.js');
@@ -54,6 +56,14 @@ test.each(['cuda', 'gpu', 'auto'])('the device %s runs on the GPU that attach() 
   const generate = await load({ ...attach({ device: 1 }), device });
   expect(ca.stats(1).allocatedBytes).toBeGreaterThan(0);
   await generate.dispose();
+});
+
+test('the examples of several models and of a child process run', async () => {
+  cpSync(join(ROOT, 'examples'), join(project, 'examples'), { recursive: true });
+  symlinkSync(ROOT, join(project, 'node_modules/cuda-allocator'));
+  const stats = await checkManyModels(join(project, 'examples/many-models.js'), {});
+  expect(stats.chat.backend).toBe('cuda');
+  expect(outputOf(await runNode([join(project, 'examples/child-process.js')])).match(/^Idle/gm)).toHaveLength(2);
 });
 
 test('the CPU, or another GPU, is refused', async () => {

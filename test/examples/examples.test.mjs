@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { skipsOpenBlas } from '../support/machine.js';
 import { BACKENDS, ROOT, runNode } from '../support/programs.js';
+import { checkManyModels } from './many-models.js';
 import { startServer } from './start-server.js';
 
 const finishes = (output) => async (file, env) => {
@@ -19,7 +20,16 @@ async function serves(_, env) {
   expect({ first, ...(await server.stop()) }).toEqual({ first: 7, status: 0, stderr: '' });
 }
 
+/** The tests' onnxruntime-node has no CUDA provider. test/cuda-runtime runs these examples with one. */
+const needsProvider = (check) => async (file, env) => {
+  if (env === BACKENDS.host) return check(file, env);
+  const { status, stderr } = await runNode([join('examples', file)], { env });
+  expect([status, stderr]).toEqual([1, expect.stringContaining('CUDA provider is not installed')]);
+};
+
 const CHECKS = {
+  'child-process.js': needsProvider(finishes(/^the cache( \S+){8}\nIdle.*\nno room( \S+){8}\nIdle/)),
+  'many-models.js': needsProvider((file, env) => checkManyModels(join('examples', file), env)),
   'dynamic-batching.js': finishes(/^Finished 60 steps/),
   'onnx-device-tensors.js': finishes(/whose mean is 4.5|CUDA provider is not installed/),
   'onnxruntime.js': finishes(/out of memory.*done.*^Once idle/ms),

@@ -60,6 +60,16 @@ function alias(entry, memory) {
   Object.defineProperty(entry, 'shadow', { get: () => undefined, set: () => {}, configurable: true });
 }
 
+/** A program can lower the limit of a pool that sleeps by itself to less than it holds. */
+function unlessTooLargeToWake(entry, copy) {
+  try {
+    return copy();
+  } catch (error) {
+    if (!ownerOf(entry).pool?.sleepsByItself || !/no room to wake/.test(error.message)) throw error;
+    entry.shadow = undefined;
+  }
+}
+
 function invoke(member, receiver, given) {
   const [, owner, mark, name] = /^(?:(\w+)([.#]))?(\w+)$/.exec(member);
   const key = SYMBOLS[name] ?? name;
@@ -150,7 +160,8 @@ class World {
     if (!entry || entry.parent || entry.memory?.opened) return;
     entry.shadow = pattern(entry.size);
     entry.unwritten = false;
-    if (entry.kind === 'DeviceBuffer') ca.DeviceBuffer.prototype.write.call(entry.object, entry.shadow);
+    const write = () => ca.DeviceBuffer.prototype.write.call(entry.object, entry.shadow);
+    if (entry.kind === 'DeviceBuffer') unlessTooLargeToWake(entry, write);
     else (entry.moved ?? this.bytesOf(entry)).set(entry.shadow);
   }
 
@@ -294,8 +305,9 @@ class World {
       const surely = own.filter((entry) => entry.object && this.isLive(entry));
       // Pinned memory is freed only once Node knows that no ArrayBuffer has it.
       const perhaps = own.filter(({ live, moved, view, object }) => live || moved !== undefined || (view && !object));
-      // Staged copies and prefetches hold buffers of their own in the shared pools.
-      const exact = this.pending.size === 0 || (typeof name !== 'string' && this.queued === 0);
+      // Staged copies and prefetches hold buffers of their own in the shared pools, and so does a pool's sleep.
+      const holdsSleeper = target === 'pinned' && this.entries.some((each) => each.mayBeAsleep || each.sleepsByItself);
+      const exact = !holdsSleeper && (this.pending.size === 0 || (typeof name !== 'string' && this.queued === 0));
       for (const [field, sum] of [
         ['liveBuffers', (entries) => entries.length],
         ['requestedBytes', (entries) => entries.reduce((total, { size }) => total + size, 0)],
@@ -329,9 +341,9 @@ class World {
       if (!entry.moved && !(isBuffer(entry) && entry.object && this.isLive(entry))) continue;
       if (entry.parent && entry.start + entry.size > entry.parent.size) continue;
       if (ownerOf(entry).pool?.mayBeAsleep) continue;
-      const read = () => ca.DeviceBuffer.prototype.read.call(entry.object);
+      const read = () => unlessTooLargeToWake(entry, () => ca.DeviceBuffer.prototype.read.call(entry.object));
       const bytes = entry.kind === 'DeviceBuffer' ? read() : (entry.moved ?? this.bytesOf(entry));
-      if (!entry.shadow) this.stamp(entry);
+      if (!entry.shadow || !bytes) this.stamp(entry);
       else assert.ok(entry.shadow.equals(bytes), `a ${entry.kind} of ${entry.size} bytes has changed`);
     }
   }
@@ -353,7 +365,10 @@ class World {
 
   /** Wakes the pools that fit, so that their bytes are checked. The others stay asleep. */
   async wakeAll() {
-    for (const entry of this.entries.filter(({ mayBeAsleep, live }) => mayBeAsleep && live)) {
+    for (const entry of this.entries.filter(
+      ({ mayBeAsleep, sleepsByItself, live }) => (mayBeAsleep || sleepsByItself) && live,
+    )) {
+      entry.mayBeAsleep = true;
       await ca.Allocator.prototype.wake.call(entry.object).then(
         () => Object.assign(entry, { mayBeAsleep: false }),
         (error) => assert.equal(error.code, 'ERR_OUT_OF_MEMORY'),
@@ -432,7 +447,7 @@ function copyOut({ self, result, given: [target = result, offset = 0] }, async) 
     else pinned.shadow = undefined;
     return undefined;
   }
-  const spoilt = () => async && this.values.truth.get(target).spoilt;
+  const spoilt = () => async && this.values.truth.get(target)?.spoilt;
   return () => assert.ok(!expected || spoilt() || expected.equals(bytes), 'a read gave the wrong bytes');
 }
 
@@ -489,7 +504,9 @@ const adding = (kind) =>
   };
 
 function configured({ self, given }) {
-  self.retains = this.values.truth.get(given[0])?.fields?.retain ?? self.retains;
+  const { retain, sleepAfter } = this.values.truth.get(given[0])?.fields ?? {};
+  self.retains = retain ?? self.retains;
+  if (sleepAfter !== undefined) self.sleepsByItself = self.mayBeAsleep = true;
 }
 
 function opened({ result, given }) {
@@ -677,6 +694,11 @@ const TRICKS = {
       { limit: '4MiB', collect: false, onPressure: () => this.run(mischief) },
     ]);
     for (let round = 0; round < 2; round++) this.call(`${owner}alloc`, allocator, ['2.5MiB']);
+  },
+  sleepy(target, sleepAfter) {
+    const allocator = this.values.make(target);
+    this.call('Allocator#configure', allocator, [{ sleepAfter }]);
+    Object.assign(this.entryOf.get(allocator) ?? {}, { sleepsByItself: true, mayBeAsleep: true });
   },
   /** Two gaps, and a request for both, which is stitched under virtual memory. */
   gaps(target, stream) {

@@ -66,6 +66,7 @@ function callsWith(mischief) {
     headroom: is('off', '2MiB', '250MiB'),
     pinnedLimit: is('50%', 0, '2MiB'),
     idleTimeout: is('off', 1),
+    sleepAfter: is('off', 0, 1, Infinity),
     backend: is('auto', 'cuda', 'host'),
     virtualMemory: is('auto', true, false),
     peers: is('all', [], [0], [1], [1, 0, 1], [2], ['1']),
@@ -83,7 +84,8 @@ function callsWith(mischief) {
     label: is('', 'weights', 'a,"b"\n\0\ud800'),
   };
   const allocation = [size, optional(object(allocFields))];
-  const queued = [size, optional(object({ ...allocFields, signal: tagged('signal', pickOf(false, false, true)) }))];
+  const signal = tagged('signal', pickOf(false, false, true));
+  const queued = [size, optional(object({ ...allocFields, signal }))];
   const file = is('trace.csv', 'snapshot.json', 'missing/folder');
   // Its file is one that the program made, or none: every other text here is a name in the fuzzer's own folder.
   const alteredToken = object(
@@ -148,7 +150,11 @@ function callsWith(mischief) {
     'Allocator.': { new: [optional(options)], extend: [optional(options)] },
     'Allocator#': {
       ...ofPools,
-      ...none('stats', 'resetPeakStats', 'summary', 'sleep', 'wake', 'close', 'dispose'),
+      ...none('stats', 'resetPeakStats', 'summary', 'asleep', 'sleep', 'wake', 'close', 'dispose'),
+      use: [
+        mostly(tagged('function', mischief, result, pickOf('returns', 'resolves', 'thenable'))),
+        optional(object({ signal })),
+      ],
       alloc: allocation,
       allocAsync: queued,
       free: [mostly(held('DeviceBuffer'))],
@@ -218,7 +224,8 @@ function stepsWith(mischief, ...extra) {
     [6, anyOf('alloc', 'alloc', 'allocPinned', 'Allocator#alloc')],
     [7, anyOf(...copies.map((name) => `DeviceBuffer#${name}`))],
     [3, anyOf('Allocator.new', 'Stream.new', 'configure', 'scope', 'prefetch', 'DeviceBuffer#transfer', 'claim')],
-    [1, anyOf('Allocator#sleep', 'Allocator#wake', 'Allocator#wake')],
+    [1, anyOf('Allocator#sleep', 'Allocator#wake', 'Allocator#wake', 'Allocator#use')],
+    [1, tagged('sleepy', held('Allocator'), pickOf(0, 1, Infinity))],
     [2, anyOf('allocAsync', 'Allocator#allocAsync')],
     [1, tagged('offer', held('Allocator', 'nothing'), pickOf(0, 64, 4096), held('Stream', 'nothing'))],
     [2, anyOf('openShared', 'openShared', 'DeviceBuffer#share')],

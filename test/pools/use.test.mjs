@@ -205,6 +205,17 @@ describe('the copy on the host', () => {
     await until(() => sim.usage().pinnedBytes === 0);
   });
 
+  test.each(['close', 'shutdown'])('does not outlive a %s() that comes in the middle of a sleep', async (how) => {
+    sim.configure({ memoryCallMicros: 20_000 });
+    const { pool } = model(40, { sleepAfter: 1 });
+    await until(() => pool.asleep);
+    if (how === 'close') pool.close();
+    else ca.shutdown();
+    await until(() => sim.usage().bytes === 0);
+    await until(() => sim.usage().pinnedBytes === 0);
+    if (how === 'shutdown') await until(() => Object.keys(leftovers()).length === 0);
+  });
+
   test('goes back on waking for any other', async () => {
     const { pool } = model(40, { sleepAfter: 'off' });
     await pool.sleep();
@@ -238,6 +249,13 @@ describe('waking', () => {
     await pool.wake();
     validate(pool);
     expect(kept.map((buffer) => buffer.read().at(-1))).toEqual([...kept.keys()]);
+  });
+
+  test('for a call outside a use says why it cannot', async () => {
+    const { pool, check } = model(60);
+    await pool.sleep();
+    reachable.push(ca.alloc(60 * MiB));
+    expect(thrownBy(check)).toMatchObject({ code: 'ERR_OUT_OF_MEMORY', message: /no room to wake it.*use\(\)/ });
   });
 
   test('collects, and then calls onPressure', async () => {

@@ -70,15 +70,36 @@ function serveBesideThem(pool) {
   };
 }
 
+// Returns a function that uses a pool which sleeps whenever it is idle, or the workers are short of memory.
+function swapBesideThem(pool) {
+  const held = Array.from({ length: 8 }, (_, index) => pool.alloc((index + 1) * 300_000));
+  let byte = 0;
+  for (const buffer of held) buffer.fill(byte);
+  const check = async () => {
+    for (const buffer of held) {
+      assert.deepEqual(
+        await buffer.readAsync(new Uint8Array(16), buffer.byteLength - 16),
+        new Uint8Array(16).fill(byte),
+      );
+      buffer.fill((byte + 1) % 256);
+    }
+    byte = (byte + 1) % 256;
+  };
+  return () =>
+    pool.use(check).catch((error) => {
+      if (error.code !== 'ERR_OUT_OF_MEMORY') throw error;
+    });
+}
+
 // Returns the resident bytes at each hundredth of the run.
-async function watch(replay, serve) {
+async function watch(replay, serve, swap) {
   const resident = [];
   while (resident.length < 100) {
     await sleep(50);
     validate();
     stitchedSeen += Number(ca.snapshot().segments.some(({ blocks }) => blocks.some((block) => block.stitched_at)));
     replay();
-    await serve();
+    await Promise.all([serve(), swap()]);
     const { allocs, frees, collected } = ca.stats();
     while (resident.length < 100 && allocs + frees + collected >= ((resident.length + 1) * OPERATIONS) / 100) {
       resident.push(process.memoryUsage.rss());
@@ -97,8 +118,9 @@ async function main() {
   const retaining = new ca.Allocator({ retain: true, idleTimeout: 1 });
   const replay = captureGraph(retaining);
   const roomy = new ca.Allocator({ device: 1 });
+  const sleeper = new ca.Allocator({ sleepAfter: 20 });
   const [resident] = await Promise.all([
-    watch(replay, serveBesideThem(roomy)),
+    watch(replay, serveBesideThem(roomy), swapBesideThem(sleeper)),
     runWorker(Infinity),
     runWorker(Infinity),
     comeAndGo(),
@@ -114,6 +136,7 @@ async function main() {
   assert.ok(collected > 0 && retries > 0, 'the run reached neither the collector nor a full device');
   assert.ok(opened > 0 && copied > 0, 'no shared buffer was opened, or nothing was copied between devices');
   assert.ok(stitchedSeen > 0, 'no buffer was stitched');
+  assert.ok(sleeper.stats().wakes > 0, 'no pool slept and woke');
   assert.equal(retaining.stats().driverFrees, 0);
   assert.deepEqual([liveBuffers, ca.shutdown()], [0, 0]);
   for (let waits = 0; waits < 1000 && sim.usage(0).contextRefs + sim.usage(1).contextRefs > 0; waits++) await sleep(5);

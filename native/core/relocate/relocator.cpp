@@ -56,7 +56,13 @@ void Relocator::ensureAwake() {
   });
   if (state_.lock()->presence == Presence::Asleep) {
     if (!state_.lock()->settings.sleepAfter) throw asleepError();
-    return turn ? wake(turn) : ensureAwake();
+    try {
+      return turn ? wake(turn) : ensureAwake();
+    } catch (const OutOfMemory&) {
+      throw OutOfMemory(
+          "Out of memory: the allocator is asleep, and there is no room to wake it now. Inside allocator.use(), this "
+          "call would wait for room.");
+    }
   }
   if (!turn) return;
   relocate(turn, [&](Relocation& relocation) {

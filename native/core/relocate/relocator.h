@@ -35,6 +35,9 @@ class Relocator {
   // OutOfMemory. Throws WrongState if it cannot do the first, or if any other pool is asleep.
   void ensureAwake();
 
+  // Returns once the compact(), sleep() or wake() that is running has ended.
+  void waitForTurn() { const Turn turn(state_); }
+
   // Held by the one call that is moving memory.
   class Turn {
    public:

@@ -6,7 +6,7 @@
 namespace cuda_allocator {
 
 struct OutOfMemory : std::runtime_error {
-  OutOfMemory() : std::runtime_error("out of memory") {}
+  explicit OutOfMemory(const char* why = "out of memory") : std::runtime_error(why) {}
 };
 
 struct PoolClosed : std::runtime_error {
