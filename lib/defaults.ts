@@ -15,7 +15,7 @@ import type { BufferInfo, DeviceInfo, Options, SharedToken, Size, Stats, Transfe
 import { collectBeforeRelease } from './lifetime/collector.js';
 import { describeBuffers, findOrphans } from './observe/holders.js';
 import type { Snapshot } from './observe/snapshot.js';
-import { summarizeDropped, summarizePinned, summarizePool } from './observe/summary.js';
+import { summarizeDropped, summarizeModels, summarizePinned, summarizePool } from './observe/summary.js';
 import { compactNow, emptyCacheInBackground, emptyCacheNow } from './pools/empty-cache.js';
 import { checkShared, parseChanges } from './pools/options.js';
 import type { Pool } from './pools/pool.js';
@@ -216,11 +216,11 @@ export function devices(): DeviceInfo[] {
 }
 
 /**
- * A table for people: a pool's figures, what else holds the device, and this thread's biggest holders by label or call
- * site. It also lists the tokens that nobody has claimed, and the dropped buffers that the collector must leave alone.
+ * A table for people: a pool's figures, what else holds the device, its models, and this thread's biggest holders by
+ * label or call site. It also lists the tokens that nobody has claimed, and the dropped buffers that the collector must leave alone.
  *
- * @param device The device whose default pool to show. Without it: every device in use, pinned memory, and the buffers
- *   that this thread dropped and left to the collector.
+ * @param device The device whose default pool to show. Without it: every device in use, the models in Allocators,
+ *   pinned memory, and the buffers that this thread dropped and left to the collector.
  * @example
  * console.log(summary());
  */
@@ -228,7 +228,7 @@ export function summary(device?: number): string {
   if (device !== undefined) return [summarizePool(poolOn(device)), ...findOrphans(poolOn(device)).lines].join('\n');
   const inUse = defaultPoolsInUse();
   const pools = (inUse.length > 0 ? inUse : [poolOn(0)]).map(summarizePool);
-  return [...pools, ...summarizePinned(), ...summarizeDropped('all')].join('\n\n');
+  return [...pools, ...summarizeModels(), ...summarizePinned(), ...summarizeDropped('all')].join('\n\n');
 }
 
 /**

@@ -70,7 +70,7 @@ export {
   stats,
   summary,
 } from './defaults.js';
-export type { OutOfMemoryError } from './observe/out-of-memory.js';
+export { OutOfMemoryError } from './observe/out-of-memory.js';
 export { type Recording, record } from './observe/record.js';
 export type { Snapshot, SnapshotBlock, SnapshotFrame, SnapshotSegment } from './observe/snapshot.js';
 export { type Batch, type Prefetched, type PrefetchOptions, prefetch } from './prefetch.js';

@@ -6,7 +6,9 @@
 import type { BatchObservableCallback, Meter, Observable } from '@opentelemetry/api';
 import { Allocator, poolOf } from './allocator.js';
 import { checkOptions, wrongType } from './common/errors.js';
-import type { Stats } from './common/types.js';
+import type { Holder, Stats } from './common/types.js';
+import { modelHolders, poolsWithModels } from './observe/models.js';
+import type { Pool } from './pools/pool.js';
 import { defaultPoolsInUse, readPinnedStats } from './pools/shared-pools.js';
 
 /** Options of {@link registerMetrics}. */
@@ -61,18 +63,24 @@ const COUNTS: Instrument[] = [
   ['wakes', 'wakes', 'Times that it woke'],
 ];
 
-type Reading = [pool: string, stats: Stats];
+type Reading = [name: string, stats: Stats, models: Holder[]];
+
+const readingOf = (name: string, pool: Pool): Reading => [
+  name,
+  pool.stats(),
+  poolsWithModels().includes(pool) ? modelHolders(pool) : [],
+];
 
 function readShared(): Reading[] {
   const pinned = readPinnedStats();
-  const readings = defaultPoolsInUse().map((pool): Reading => ['default', pool.stats()]);
-  return pinned.allocs > 0 ? [...readings, ['pinned', pinned]] : readings;
+  const readings = defaultPoolsInUse().map((pool) => readingOf('default', pool));
+  return pinned.allocs > 0 ? [...readings, ['pinned', pinned, []]] : readings;
 }
 
 // The reader holds the pool and not the Allocator, which can then still be dropped.
 function readerOf(allocator: Allocator, name: string): () => Reading[] {
   const pool = poolOf(allocator);
-  return () => (pool.forgotten ? [] : [[name, pool.stats()]]);
+  return () => (pool.forgotten ? [] : [readingOf(name, pool)]);
 }
 
 /**
@@ -81,6 +89,7 @@ function readerOf(allocator: Allocator, name: string): () => Reading[] {
  * | Instruments, after `cuda_allocator.` | Kind |
  * |---|---|
  * | `memory.` and then `requested`, `allocated`, `cached`, `pending`, `reserved`, `releasable`, `limit`, `peak_requested`, `peak_allocated` or `peak_reserved` | Gauges, in bytes |
+ * | `memory.model`, with the attributes `model`, and `part`: `weights`, `scratch` or `outputs` | Gauge, in bytes |
  * | `live_buffers`; `asleep`, which is 1 or 0 | Gauges |
  * | `swap_time` | Counter, in milliseconds |
  * | `allocs`, `frees`, `collected`, `cache_hits`, `cache_misses`, `driver_allocs`, `driver_frees`, `retries`, `ooms`, `forced_collections`, `sleeps`, `wakes` | Counters |
@@ -116,13 +125,21 @@ export function registerMetrics(meter: Meter, options?: MetricsOptions): Metrics
   for (const [part, figure, description] of COUNTS) {
     instruments.set(meter.createObservableCounter(`cuda_allocator.${part}`, { description }), figure);
   }
+  const ofModels = meter.createObservableGauge('cuda_allocator.memory.model', {
+    description: 'What each model holds',
+    unit: 'By',
+  });
   const observe: BatchObservableCallback = (result) => {
-    for (const [pool, reading] of read()) {
+    for (const [pool, reading, models] of read()) {
       const attributes = { pool, backend: reading.backend, device: reading.device };
       for (const [instrument, figure] of instruments) result.observe(instrument, Number(reading[figure]), attributes);
+      for (const { name: label, bytes } of models) {
+        const at = label.lastIndexOf(' ');
+        result.observe(ofModels, bytes, { ...attributes, model: label.slice(0, at), part: label.slice(at + 1) });
+      }
     }
   };
-  meter.addBatchObservableCallback(observe, [...instruments.keys()]);
-  const unregister = (): void => meter.removeBatchObservableCallback(observe, [...instruments.keys()]);
+  meter.addBatchObservableCallback(observe, [...instruments.keys(), ofModels]);
+  const unregister = (): void => meter.removeBatchObservableCallback(observe, [...instruments.keys(), ofModels]);
   return { unregister, [Symbol.dispose]: unregister };
 }

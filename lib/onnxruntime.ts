@@ -6,15 +6,33 @@
  */
 
 import { basename, join } from 'node:path';
+import type {} from 'onnxruntime-node';
 import { Allocator, configuredPoolOf } from './allocator.js';
+import type { DeviceBuffer } from './buffers/device-buffer.js';
 import { checkDevice, checkOptions, outOfRange, wrongType } from './common/errors.js';
 import { listenForRefusals } from './observe/refusals.js';
 import { rememberAttached } from './onnxruntime/attached.js';
 import { joinBackend } from './onnxruntime/backend.js';
-import { checkPoolName, needsOneThread, optionsFor } from './onnxruntime/pool-options.js';
+import { checkAttachment, checkLabel, needsOneThread, optionsFor } from './onnxruntime/pool-options.js';
 import type { Backend, Ort } from './onnxruntime/types.js';
 import type { ConfiguredPool } from './pools/configured-pool.js';
 import { defaultPool } from './pools/shared-pools.js';
+
+// ONNX Runtime's types know only WebGPU's buffers.
+declare module 'onnxruntime-node' {
+  interface Tensor {
+    readonly gpuBuffer: Tensor.GpuBufferType & DeviceBuffer;
+  }
+  interface TypedTensor<T extends Tensor.Type> {
+    readonly gpuBuffer: Tensor.GpuBufferType & DeviceBuffer;
+  }
+  interface TensorConstructor {
+    fromGpuBuffer<T extends Tensor.GpuBufferDataTypes>(
+      buffer: Tensor.GpuBufferType | DeviceBuffer,
+      options: { dataType?: T; dims: Tensor['dims']; download?(): Promise<Tensor.DataTypeMap[T]>; dispose?(): void },
+    ): TypedTensor<T>;
+  }
+}
 
 /** What `require('onnxruntime-node')` or its import gives. */
 interface OnnxRuntime {
@@ -32,6 +50,8 @@ interface SessionOptions {
     device: number;
     /** Tells the pool from others on that device. */
     pool: number;
+    /** As you gave it. */
+    label?: string;
   };
   /**
    * The CUDA provider on the pool's device, or the CPU provider for a `host` pool. A spread leaves out the latter, so
@@ -40,10 +60,7 @@ interface SessionOptions {
   executionProviders: ({ name: 'cuda'; deviceId: number } | { name: 'cpu' })[];
   /** Off, as a pattern can be larger than its tensors: a shape that fits the limit once could fail the next time. */
   enableMemPattern: false;
-  /**
-   * Only for a `host` pool whose `limit` is below the machine's memory. A session with more threads fails only once it
-   * is safe to, and until then goes beyond the limit. Override it with 0 to accept that.
-   */
+  /** Only for a `host` pool whose `limit` is below the machine's memory. */
   intraOpNumThreads?: 1;
   /** The entry that makes a session use the pool. If your own `extra` replaces it, `create()` puts it back. */
   extra: { session: { use_env_allocators: '1' } };
@@ -79,8 +96,7 @@ function start(ort: OnnxRuntime): { library: string; stock: Backend } {
   return { library: process.platform === 'win32' ? 'onnxruntime.dll' : addon, stock };
 }
 
-function choosePool(options: unknown): { configured: ConfiguredPool; allocator?: Allocator } {
-  const { allocator, device } = checkOptions(options, ['allocator', 'device']);
+function choosePool(allocator: unknown, device: unknown): { configured: ConfiguredPool; allocator?: Allocator } {
   const ordinal = device === undefined ? undefined : checkDevice(device);
   if (allocator === undefined) return { configured: defaultPool(ordinal ?? 0) };
   if (!(allocator instanceof Allocator)) throw wrongType('allocator', 'an Allocator', allocator);
@@ -92,41 +108,36 @@ function choosePool(options: unknown): { configured: ConfiguredPool; allocator?:
 
 /** Another thread has registered the pool, so this one's sessions need only be seen. */
 function joinOther(ort: OnnxRuntime, { cudaAllocator, intraOpNumThreads }: SessionOptions): SessionOptions {
-  const name = checkPoolName(cudaAllocator);
+  const name = checkAttachment(cudaAllocator);
   const { library, stock } = start(ort);
   joinBackend(ort as unknown as Ort, stock, library);
   return optionsFor(name, intraOpNumThreads === 1);
 }
 
 /**
- * Registers a pool with ONNX Runtime, and returns the options that make a session use it. Spread them into your own.
- * Other sessions are untouched. If your `executionProviders` leave out the pool's, `create()` rejects with
- * `ERR_INVALID_ARG_VALUE`.
- *
- * Call it for any number of pools, in any thread. Make the first call before any session starts to load, and set
- * `ort.env.logLevel` before that.
+ * Registers a pool with ONNX Runtime, and returns the options that make a session use it.
  *
  * @param ort The onnxruntime-node module.
- * @param options These two, or else what `attach` returned in another thread. That is how a worker's sessions use
- *   another thread's `Allocator`.
+ * @param options These three, or else what `attach` returned in another thread.
  * @param options.allocator The pool to use. Default: the default pool of `device`.
  * @param options.device The device whose default pool to use. Default: 0, or the allocator's.
+ * @param options.label The model's name wherever its memory is reported. Default: its file's name, or its folder's if the
+ *   file is `model.onnx` or lies in `onnx/`.
  * @throws `ERR_INVALID_STATE` if the process has loaded an older ONNX Runtime too.
  *   `ERR_ALLOCATOR_CLOSED` for a closed `allocator`. A `RangeError` for a version before 1.23,
  *   or a `TypeError` for a bundled or mocked module.
  * @example
  * const session = await ort.InferenceSession.create('model.onnx', attach(ort));
- * @example
- * // The output `present` stays on GPU 1, as a Tensor whose `gpuBuffer` is a DeviceBuffer.
- * const options = { ...attach(ort, { device: 1 }), preferredOutputLocation: { present: 'gpu-buffer' } };
  */
 export function attach(
   ort: OnnxRuntime,
-  options?: { allocator?: Allocator; device?: number } | SessionOptions,
+  options?: { allocator?: Allocator; device?: number; label?: string } | SessionOptions,
 ): SessionOptions {
   checkVersion(ort);
   if (typeof options === 'object' && options !== null && 'cudaAllocator' in options) return joinOther(ort, options);
-  const { configured, allocator } = choosePool(options);
+  const given = checkOptions(options, ['allocator', 'device', 'label']);
+  const label = checkLabel(given.label);
+  const { configured, allocator } = choosePool(given.allocator, given.device);
   const { library, stock } = start(ort);
   const { pool } = configured;
   const oneThread = needsOneThread(pool);
@@ -134,5 +145,5 @@ export function attach(
   listenForRefusals(pool);
   rememberAttached(configured, allocator);
   joinBackend(ort as unknown as Ort, stock, library);
-  return optionsFor({ ...pool.origin, pool: pool.key }, oneThread);
+  return optionsFor({ ...pool.origin, pool: pool.key, label }, oneThread);
 }

@@ -6,10 +6,45 @@
 import type { Allocator } from './allocator.js';
 import { badArgument, wrongType } from './common/errors.js';
 import { closeName } from './common/suggest.js';
-import { keepOnDevice } from './onnxruntime/output-locations.js';
+import { SESSION_OPTION_NAMES } from './onnxruntime/settings.js';
+import type { Tensor } from './onnxruntime/types.js';
 import { attach as attachRuntime } from './onnxruntime.js';
 import { findRuntime } from './transformers/find-runtime.js';
+import { markShared } from './transformers/generation.js';
 import { providerOf, type SessionOptions, type Sessions, sessionOptionsFor } from './transformers/sessions.js';
+
+/** Those of ONNX Runtime's `SessionOptions` that a model in a pool takes. */
+interface OwnSessionOptions {
+  enableCpuMemArena?: boolean;
+  enableMemPattern?: boolean;
+  enableProfiling?: boolean;
+  executionMode?: 'sequential' | 'parallel';
+  externalData?: readonly unknown[];
+  extra?: object;
+  freeDimensionOverrides?: { readonly [dimension: string]: number };
+  graphOptimizationLevel?: 'disabled' | 'basic' | 'extended' | 'layout' | 'all';
+  interOpNumThreads?: number;
+  intraOpNumThreads?: number;
+  logId?: string;
+  logSeverityLevel?: number;
+  logVerbosityLevel?: number;
+  optimizedModelFilePath?: string;
+  preferredOutputLocation?: string | { readonly [output: string]: string };
+  profileFilePrefix?: string;
+}
+
+/** TypeScript does not look for unknown keys in an argument whose type it infers. */
+type NoUnknownSessionOptions<Own> = Own extends { session_options: infer Given }
+  ? {
+      session_options: {
+        [Key in keyof Given as Key extends keyof OwnSessionOptions
+          ? never
+          : undefined extends Given[Key]
+            ? never
+            : Key]: never;
+      };
+    }
+  : unknown;
 
 /** @inline */
 interface AttachOptions {
@@ -20,10 +55,10 @@ interface AttachOptions {
    * Default: GPU 0, or the allocator's.
    */
   device?: number | string | object;
-  /**
-   * Your own options for ONNX Runtime, except `executionProviders`. They are merged with the pool's. Default: none.
-   */
-  session_options?: object;
+  /** The model's name wherever its memory is reported. Default: its folder's. */
+  label?: string;
+  /** Your own options for ONNX Runtime, except `executionProviders`. They are merged with the pool's. Default: none. */
+  session_options?: OwnSessionOptions;
 }
 
 /** @inline */
@@ -45,17 +80,14 @@ const NONE: Record<string, unknown> = {};
 
 type Runtime = Parameters<typeof attachRuntime>[0] & { InferenceSession: Sessions };
 
-/** transformers.js feeds these outputs to the next step without reading them, and disposes of them. */
-const isCache = (output: string): boolean => output.startsWith('present');
-
 function checkObject(value: unknown, name: string): Record<string, unknown> {
   if (typeof value !== 'object' || value === null || Array.isArray(value)) throw wrongType(name, 'an object', value);
   return value as Record<string, unknown>;
 }
 
-/** Other keys are transformers.js's, which ignores a slip for one of ours: the model would use the wrong pool. */
-function checkSpelling(key: string): void {
-  const meant = closeName(key, ['allocator', 'session_options']);
+/** transformers.js and ONNX Runtime ignore keys that they don't know, so a slip would go unnoticed. */
+function checkSpelling(key: string, known: string[]): void {
+  const meant = known.includes(key) ? undefined : closeName(key, known);
   if (meant !== undefined) throw badArgument(new TypeError(`Unknown option '${key}'. Did you mean '${meant}'?`));
 }
 
@@ -64,27 +96,13 @@ function checkSessionOptions(given: unknown = {}): SessionOptions {
   const { executionProviders } = value as SessionOptions;
   if (executionProviders !== undefined)
     throw wrongType('session_options.executionProviders', 'left out, as the pool decides it', executionProviders);
+  for (const key of Object.keys(value)) checkSpelling(key, SESSION_OPTION_NAMES);
   return value;
 }
 
 /**
- * Returns the options that make `pipeline()` or `from_pretrained()` run a model in a pool, and keep its KV cache there
- * between tokens. Give it the model's own options, and it returns them with the pool's merged in. Models loaded
- * without them run as before.
- *
- * The pool decides where the model runs, so transformers.js's own `device` can be left out. One that disagrees makes
- * the load reject with `ERR_INVALID_ARG_VALUE`.
- *
- * | transformers.js's `device` | On a `cuda` pool | On a `host` pool, as without a GPU |
- * |---|---|---|
- * | None, or `'auto'` | The GPU | The CPU |
- * | `'cuda'` or `'gpu'` | The GPU | An error |
- * | `'cpu'` | An error | The CPU |
- * | Any other | An error | An error |
- *
- * Outputs whose names start with `present` stay in the pool, and `generate` frees each as it is replaced. A cache that
- * you keep, with `return_dict_in_generate` or `past_key_values`, is yours to `dispose()`, or else the collector's. Read
- * one of its tensors with `await tensor.ort_tensor.getData()`, not `tensor.data`.
+ * Takes a model's options, and returns them with a pool's merged in, for `pipeline()` or `from_pretrained()`.
+ * [The manual](../docs/transformers.md) says how the model then behaves.
  *
  * @throws `MODULE_NOT_FOUND` if transformers.js and its onnxruntime-node cannot be found from the main script, the
  *   working folder or this package. A `RangeError` for a version before 4.0. Otherwise as
@@ -93,20 +111,36 @@ function checkSessionOptions(given: unknown = {}): SessionOptions {
  * @example
  * const generate = await pipeline('text-generation', './my-model', attach({ dtype: 'fp16' }));
  */
-export function attach<const Own extends object = object>(options?: Own & AttachOptions): Merged<Own> {
-  const { allocator, device, session_options, ...rest } =
+export function attach<const Own extends object = object>(
+  options?: Own & AttachOptions & NoUnknownSessionOptions<Own>,
+): Merged<Own> {
+  const { allocator, device, label, session_options, ...rest } =
     options === undefined ? NONE : checkObject(options, 'options');
-  for (const key of Object.keys(rest)) checkSpelling(key);
+  for (const key of Object.keys(rest)) checkSpelling(key, ['allocator', 'label', 'session_options']);
   const own = checkSessionOptions(session_options);
   const ort = findRuntime() as Runtime;
   const named = typeof device === 'string' || (typeof device === 'object' && device !== null);
-  const attached = attachRuntime(ort, { allocator, device: named ? undefined : device } as { device?: number });
+  const attached = attachRuntime(ort, { allocator, label, device: named ? undefined : device } as { device?: number });
   const { executionProviders } = attached; // which a spread may leave out
-  const pool = { ...attached, executionProviders, preferredOutputLocation: keepOnDevice(isCache) };
+  const pool = { ...attached, executionProviders };
   return {
     ...rest,
     // The CPU is transformers.js's default. To name it would overwrite the request in `{ device: 'cuda', ...attach() }`.
     ...(named ? { device } : providerOf(pool).name === 'cuda' && { device: 'cuda' }),
     session_options: sessionOptionsFor(ort.InferenceSession, pool, own),
   } as Merged<Own>;
+}
+
+/**
+ * Says that several generations will share a cache, so that none of them frees it. It is needed only where an error
+ * asks for it.
+ *
+ * @param cache A `DynamicCache`, or any object whose values are its tensors.
+ * @returns The same object.
+ * @example
+ * const prefix = keep(cache);
+ */
+export function keep<Cache extends object>(cache: Cache): Cache {
+  for (const tensor of Object.values(checkObject(cache, 'cache'))) markShared(Object(tensor).ort_tensor as Tensor);
+  return cache;
 }

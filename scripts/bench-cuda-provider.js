@@ -7,6 +7,8 @@ const { attach } = require('../dist/onnxruntime.js');
 const encoder = require('../examples/onnx/encoder.js');
 const { CACHE_ON_DEVICE, decodeToken, feedsFor } = require('../test/cuda-runtime/decoder.js');
 const { ort, ARENA, load, costOf } = require('../test/cuda-runtime/provider.js');
+const { memoryOf } = require('../test/cuda-runtime/real-models.js');
+const { REAL_MODELS } = require('../test/support/real-models.js');
 
 const KiB = 1024;
 const MiB = 1024 * KiB;
@@ -17,13 +19,14 @@ const BURST_RUNS = 24;
 /** @type {Record<string, () => object>} */
 const SIDES = {
   arena: () => ARENA,
+  'arena without patterns': () => ({ ...ARENA, enableMemPattern: false }),
   pool: () => attach(ort),
   'pool, cache on the device': () => ({ ...attach(ort), ...CACHE_ON_DEVICE }),
 };
 
 /** @param {string} side */
 async function measureBurst(side) {
-  const session = await load(side === 'arena' ? ARENA : attach(ort), encoder.buildEncoder());
+  const session = await load(side.startsWith('arena') ? SIDES[side]() : attach(ort), encoder.buildEncoder());
   for (let run = 0, seed = 7; run < BURST_RUNS; run++) {
     seed = (seed * 48_271) % 2_147_483_647;
     await session.run(encoder.feedsFor(ort, 1 + (seed % 8), 128 + ((seed >> 3) % 1920)));
@@ -58,6 +61,21 @@ async function measureDecoder(side) {
   };
 }
 
+async function compareRealModels() {
+  const table = {};
+  /** @param {number} bytes */
+  const inMiB = (bytes) => Number((bytes / MiB).toFixed(1));
+  for (const name of Object.keys(REAL_MODELS)) {
+    const pool = await memoryOf(name, 'pool');
+    table[name] = { live: inMiB(pool.liveBytes) };
+    for (const side of ['arena', 'arena without patterns'])
+      table[name][side] = inMiB((await memoryOf(name, side)).peakBytes);
+    Object.assign(table[name], { pool: inMiB(pool.peakBytes), 'pool, emptied': inMiB(pool.idleBytes) });
+  }
+  console.log('Peak MiB for pretrained models');
+  console.table(table);
+}
+
 async function main() {
   const [side] = process.argv.slice(2);
   if (side) {
@@ -73,6 +91,7 @@ async function main() {
       table[row] = { ...table[row], [name]: Number(value.toFixed(1)) };
   }
   console.table(table);
+  await compareRealModels();
 }
 
 main();

@@ -7,20 +7,24 @@ const { Allocator } = require('../dist/index.js');
 const { forceCollection } = require('../dist/lifetime/gc.js');
 const { attach } = require('../dist/onnxruntime.js');
 const { buildEncoder, feedsFor } = require('../examples/onnx/encoder.js');
+const { REAL_MODELS } = require('../test/support/real-models.js');
 
 const MiB = 1024 ** 2;
 const MEMORY_ROUNDS = 5;
 const BURST_RUNS = 24;
+const { 'Voice detection': voice, 'OCR recogniser': recogniser } = REAL_MODELS;
 const LATENCY_CASES = [
-  { batch: 1, tokens: 16, runs: 200, rounds: 61 },
-  { batch: 4, tokens: 256, runs: 4, rounds: 61 },
-  { batch: 8, tokens: 1200, runs: 1, rounds: 21 },
+  { name: 'voice detection', model: voice.file, feeds: voice.feeds(ort, [1]), runs: 100, rounds: 61 },
+  { name: 'OCR recogniser', model: recogniser.file, feeds: recogniser.feeds(ort, [1, 320]), runs: 1, rounds: 61 },
+  { name: 'encoder, 1 x 16', model: buildEncoder(), feeds: feedsFor(ort, 1, 16), runs: 200, rounds: 61 },
+  { name: 'encoder, 8 x 1200', model: buildEncoder(), feeds: feedsFor(ort, 8, 1200), runs: 1, rounds: 21 },
 ];
 
 const allocator = new Allocator({ backend: 'host' });
 /** @type {Record<string, () => ort.InferenceSession.SessionOptions>} */
 const SIDES = {
   arena: () => ({}),
+  'no patterns': () => ({ enableMemPattern: false }),
   'no arena': () => ({ enableCpuMemArena: false }),
   pool: () => attach(ort, { allocator }),
 };
@@ -29,8 +33,12 @@ const NAMES = Object.keys(SIDES);
 /** @param {number[]} values */
 const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 
-/** One thread, so that no side's idle threads spin while another is timed. @param {string} side */
-const load = (side) => ort.InferenceSession.create(buildEncoder(), { ...SIDES[side](), intraOpNumThreads: 1 });
+/**
+ * One thread, so that no side's idle threads spin while another is timed.
+ * @type {(side: string, model?: string | Buffer) => Promise<ort.InferenceSession>}
+ */
+const load = (side, model = buildEncoder()) =>
+  ort.InferenceSession.create(model, { ...SIDES[side](), intraOpNumThreads: 1, logSeverityLevel: 3 });
 
 /** The sides take turns to go first, so that the machine's drift falls on all alike. @param {number} round */
 const inTurn = (round) => NAMES.map((_, index) => NAMES[(index + round) % NAMES.length]);
@@ -78,11 +86,10 @@ function compareMemory() {
 }
 
 async function compareLatency() {
-  const sessions = new Map();
-  for (const side of NAMES) sessions.set(side, await load(side));
   console.log("Time for a run, as a ratio to the arena's in the same round: median (quartiles)");
-  for (const { batch, tokens, runs, rounds } of LATENCY_CASES) {
-    const feeds = feedsFor(ort, batch, tokens);
+  for (const { name, model, feeds, runs, rounds } of LATENCY_CASES) {
+    const sessions = new Map();
+    for (const side of NAMES) sessions.set(side, await load(side, model));
     /** @type {Record<string, number[]>} */
     const times = Object.fromEntries(NAMES.map((side) => [side, []]));
     // The first rounds fill the caches, and let the arena learn the shape's pattern.
@@ -98,9 +105,7 @@ async function compareLatency() {
       const [low, middle, high] = [1, 2, 3].map((quarter) => ratios[(rounds * quarter) >> 2].toFixed(2));
       return `${side} ${middle}x (${low} to ${high})`;
     });
-    console.log(
-      `  ${`${batch} x ${tokens}`.padEnd(10)}arena ${median(times.arena).toPrecision(3)} ms, ${others.join(', ')}`,
-    );
+    console.log(`  ${name.padEnd(20)}arena ${median(times.arena).toPrecision(3)} ms, ${others.join(', ')}`);
   }
 }
 

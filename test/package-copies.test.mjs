@@ -1,6 +1,10 @@
 // `jest.resetModules` and hot reloading evaluate the package again, while the earlier copy is still in use.
+import { cpSync, mkdtempSync, rmSync, symlinkSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { inProcess, MiB } from './support/lifetimes.js';
+import { ROOT } from './support/programs.js';
 
 /** @typedef {typeof import('../dist/index.js')} Package */
 
@@ -112,6 +116,14 @@ describe.each([
     });
   });
 
+  test("know each other's out-of-memory errors", () => {
+    const known = withCopies((first, second) => {
+      const errors = [thrownBy(() => first.alloc('1PiB')), thrownBy(() => first.alloc(-1)), null];
+      return errors.map((error) => error instanceof second.OutOfMemoryError);
+    });
+    expect(known).toEqual([true, false, false]);
+  });
+
   test("share the thread's options", () => {
     const asked = withCopies((first, second) => {
       const asked = [];
@@ -121,4 +133,19 @@ describe.each([
     });
     expect(asked).toEqual([8 * MiB]);
   });
+});
+
+test("two installs in one process say so when given each other's tokens", ({ onTestFinished }) => {
+  const folder = mkdtempSync(join(tmpdir(), 'second-install-'));
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  for (const file of ['dist', 'package.json', 'build/Release/cuda_allocator.node'])
+    cpSync(join(ROOT, file), join(folder, file), { recursive: true, dereference: true });
+  symlinkSync(join(ROOT, 'node_modules'), join(folder, 'node_modules'));
+  const messages = inProcess(`() => {
+    fresh();
+    const second = require(${JSON.stringify(folder)});
+    const shared = ca.alloc('2MiB', { shareable: true });
+    return [() => second.openShared(shared.share()), () => second.claim(ca.alloc(8).transfer())].map((misuse) => thrownBy(misuse).message);
+  }`);
+  expect(messages).toEqual(Array(2).fill(expect.stringMatching(/another installed copy.*npm ls cuda-allocator/)));
 });

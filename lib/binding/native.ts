@@ -107,12 +107,20 @@ export interface RunOutput extends Omit<ModelPort, 'dimNames'> {
   data?: ArrayBuffer | string[];
 }
 
-/** A request of ONNX Runtime's that ran out of memory. `stats` are from before the work freed its tensors. */
+/** A weight or a scratch tensor of ONNX Runtime's. */
+export interface SessionBuffer {
+  address: number;
+  byteLength: number;
+  label: string;
+}
+
+/** A request of ONNX Runtime's that ran out of memory. `stats` and `sessionBuffers` are from before the work freed its tensors. */
 export interface Refusal {
   bytes: number;
   /** The pool's. */
   key: number;
   stats: Stats;
+  sessionBuffers: SessionBuffer[];
 }
 
 export type Variables = Record<string, string | undefined>;
@@ -157,7 +165,7 @@ interface Native {
   recordStream(slot: number, stream: number): void;
   /** `recipient` is a worker's `threadId`, or -1. */
   transfer(slot: number, zeroesGrowth: boolean, label: string, recipient: number): number;
-  claim(slot: number, token: number, collect: Collect): Claimed | undefined;
+  claim(slot: number, token: number, collect: Collect, ofThisProcess: boolean): Claimed | undefined;
   listUnclaimed(which: Pools): { label: string; byteLength: number }[];
   /** Frees the buffers of this thread's tokens, and returns how many. */
   freeOwnUnclaimed(which: Pools, alsoOfEndedThreads: boolean): number;
@@ -235,6 +243,8 @@ interface Native {
   handOver(slot: number, stream: number, ticket: number): void;
 
   startRecording(file: string): number;
+  labelInRecording(address: number, device: number, label: string): void;
+  listSessionBuffers(pool: number): SessionBuffer[];
   stopRecording(recording: number): void;
   markRecording(): void;
   takeRecordingFailure(): string | undefined;
@@ -298,7 +308,7 @@ interface Native {
 
   attachOnnxRuntime(library: string, pool: number, oneThread: boolean): void;
   /** Each `start` function returns a wait for a `Refusal`, if any. A session's thread does their work in order. */
-  openSession(library: string, cuda: boolean, device: number, poolKey: number | undefined): number;
+  openSession(library: string, cuda: boolean, device: number, poolKey: number | undefined, label: string): number;
   /** For one load or run, whose thread waits for its turn. */
   openSessionUse(session: number, within: number[]): number;
   startLoad(session: number, use: number, settings: object): number;

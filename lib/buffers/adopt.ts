@@ -4,7 +4,7 @@ import { type Adopted, type Collect, native } from '../binding/native.js';
 import { checkDevice, checkOptions, codedError, wrongType } from '../common/errors.js';
 import type { SharedToken, TransferToken } from '../common/types.js';
 import { collectBeforeOpening } from '../lifetime/collector.js';
-import { notesFor } from '../lifetime/notes.js';
+import { type Notes, notesFor } from '../lifetime/notes.js';
 import { acquireTracker, newTracker, recycleTracker } from '../lifetime/tracker.js';
 import type { ConfiguredPool } from '../pools/configured-pool.js';
 import { Pool } from '../pools/pool.js';
@@ -16,13 +16,9 @@ import { growths } from './resize.js';
 /** Puts the memory in a slot. */
 export type Take<T extends Adopted = Adopted> = (slot: number, collect: Collect) => T;
 
-export function adopt<T extends Adopted>(
-  label: string | undefined,
-  take: Take<T>,
-  trackerFor = acquireTracker,
-): [DeviceBuffer, T] {
+export function adopt<T extends Adopted>(given: Notes, take: Take<T>, trackerFor = acquireTracker): [DeviceBuffer, T] {
   const { collect = true, captureStacks } = threadOptions();
-  const notes = notesFor(0, label, captureStacks);
+  const notes = notesFor(0, given.label, captureStacks);
   const tracker = trackerFor();
   let adopted: T;
   try {
@@ -32,7 +28,10 @@ export function adopt<T extends Adopted>(
     throw error;
   }
   const { backend, device, byteLength } = adopted;
-  return [inScope(makeBuffer(tracker, byteLength, { backend, device }, notes && { ...notes, byteLength })), adopted];
+  return [
+    inScope(makeBuffer(tracker, byteLength, { backend, device }, notes && { ...given, ...notes, byteLength })),
+    adopted,
+  ];
 }
 
 /** The pool that a claimed buffer grows in. An Allocator's `onPressure` belongs to its thread, and so is left out. */
@@ -43,13 +42,13 @@ function poolOfClaimed({ pool: id, backend, device }: Adopted): ConfiguredPool {
 }
 
 export function claimTransferred(token: unknown): DeviceBuffer {
-  const { transferId, label, file } = (token ?? {}) as Partial<TransferToken & SharedToken>;
+  const { transferId, processId, label, file } = (token ?? {}) as Partial<TransferToken & SharedToken>;
   if (typeof transferId !== 'number' || !Number.isSafeInteger(transferId) || transferId < 0) {
     const hint = typeof file === 'string' ? ' (one from share() goes to openShared())' : '';
     throw wrongType('token', `a token from transfer()${hint}`, token);
   }
-  const [buffer, claimed] = adopt(typeof label === 'string' ? label : undefined, (slot, collect) => {
-    const taken = native.claim(slot, transferId, collect);
+  const [buffer, claimed] = adopt(typeof label === 'string' ? { label } : {}, (slot, collect) => {
+    const taken = native.claim(slot, transferId, collect, processId === process.pid);
     if (taken) return taken;
     const freedBy = 'freeAll(), shutdown() or the end of the worker that it was for';
     throw codedError('ERR_BUFFER_FREED', `The token's buffer has already been claimed, or freed by ${freedBy}`);
@@ -72,5 +71,5 @@ export function openSharedToken(token: unknown, options: unknown): DeviceBuffer 
   collectBeforeOpening(threadOptions().collect !== false);
   const take: Take = (slot, collect) => native.openShared(slot, file, id, ordinal, collect);
   // A new tracker is in V8's young generation, so if this buffer is dropped, a cheap collection finds it.
-  return adopt(undefined, take, () => newTracker(false))[0];
+  return adopt({}, take, () => newTracker(false))[0];
 }

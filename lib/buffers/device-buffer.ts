@@ -494,7 +494,7 @@ export class DeviceBuffer {
     const transferId = native.transfer(slot, growths.get(this)?.zero ?? false, label ?? '', recipient);
     notesBySlot.delete(slot);
     disown(this, 'transfer');
-    return label === undefined ? { transferId } : { transferId, label };
+    return { transferId, processId: process.pid, ...(label !== undefined && { label }) };
   }
 
   /**

@@ -4,7 +4,10 @@ import { readTrace } from './trace/read.js';
 import type { Trace } from './trace/trace.js';
 
 export const TRACE_FLAGS: Flags = {
-  'trace-device': { value: 'N', help: 'Whose events to read, in a trace of several devices (default: the first seen)' },
+  'trace-device': {
+    value: 'N',
+    help: 'Whose events to read, in a trace of several devices (default: one that ran out, or else the fullest)',
+  },
 };
 
 /** Reads a trace for a command: with progress, and its warnings on standard error. */

@@ -243,6 +243,8 @@ export interface Holder {
 export interface TransferToken {
   /** Names the buffer within this process. */
   readonly transferId: number;
+  /** The process that it came from. */
+  readonly processId?: number;
   /** The buffer's label, which the claimed buffer keeps. */
   readonly label?: string;
 }

@@ -11,6 +11,8 @@ const PACKAGE_CODE = dirname(__dirname);
 export interface Notes {
   label?: string;
   stack?: string;
+  /** Of a model's run. */
+  isOutput?: boolean;
 }
 
 export interface BufferNotes extends Notes {

@@ -8,27 +8,21 @@ import type { Pool } from '../pools/pool.js';
 const MiB = 1024 ** 2;
 const PAGE = 2 * MiB;
 
+/** As `OutOfMemoryError` describes them. */
 export interface Figures {
-  /** The size of the request that failed. */
   requestedBytes: number;
-  /** The pool's figures at that moment. */
   stats: Stats;
-  /** What no process holds on the device. Null for pinned memory, or if the driver would not say. */
   deviceFreeBytes: number | null;
-  /** All of the device's memory. */
   deviceTotalBytes: number;
-  /** Cached, but neither large enough to use nor free to give back. */
   strandedBytes: number;
-  /**
-   * Held on the device outside this pool: by other processes, libraries and allocators, and the context. Null when
-   * `deviceFreeBytes` is.
-   */
   otherBytes: number | null;
-  /** Held by this thread's dropped buffers that could not be reclaimed, as their addresses were read or shared. */
   unreachableBytes: number;
-  /** Held by tokens from `transfer()` that nobody has claimed. */
   unclaimedBytes: number;
 }
+
+/** What the program would have asked for next is not known. */
+const lowerBound = (option: string, figures: string): string =>
+  `That covers only this request, so it is a lower bound. To find the whole need, run once with a generous ${option}, and read ${figures}.peakReservedBytes.`;
 
 /** `formatSize` rounds, and a setting that is a little off would fail again. */
 const exactly = (bytes: number): string => (bytes % 1024 ** 3 === 0 ? formatSize(bytes) : `${bytes / MiB} MiB`);
@@ -69,6 +63,7 @@ export function advise(figures: Figures, pool: Pool, device: DeviceMemory): stri
   const room = Math.min(ownLimit, available - headroomBytes);
 
   const limitName = pool.pinned ? 'pinnedLimit' : 'limit';
+  const statsCall = pool.pinned ? 'pinnedStats()' : pool.shared ? 'stats()' : 'allocator.stats()';
   if (stats.limitBytes > 0 && stats.limitBytes <= 100) {
     const percent = stats.limitBytes === 1 ? 100 : stats.limitBytes;
     return `${limitName} is ${formatSize(stats.limitBytes)}, as a bare number counts bytes. For a share, write '${percent}%'.`;
@@ -92,21 +87,22 @@ export function advise(figures: Figures, pool: Pool, device: DeviceMemory): stri
     return `Call compact()${pool.shared ? '' : ' on this Allocator'}, which would give back ${formatSize(compactable)} from partly used handles. onPressure can do that for you.`;
   }
   if (headroomBytes > 0 && needed > room && needed <= Math.min(ownLimit, available)) {
-    return `Lower headroom to ${exactly(Math.floor((available - needed) / MiB) * MiB)}, or hold less at once.`;
+    return `Lower headroom to ${exactly(Math.floor((available - needed) / MiB) * MiB)}, or hold less at once. That covers only this request. To find the whole need, run once without headroom, and read ${statsCall}.peakReservedBytes.`;
   }
   const stranding = !pool.pinned && live <= room && strandedBytes >= PAGE;
   // The host backend is as large as its limit.
   if (needed + (host ? headroomBytes : 0) > ownLimit && (host || needed <= available)) {
     const enough = roundUp(needed + lentBytes + (host ? headroomBytes : 0), MiB);
     const alsoHeadroom = !host && needed + headroomBytes > available ? ' and turn headroom off' : '';
-    const raise = `Raise ${limitName} to ${exactly(enough)}${alsoHeadroom}, or hold less at once.`;
+    const raise = `Raise ${limitName} to ${exactly(enough)}${alsoHeadroom}, or hold less at once. ${lowerBound(limitName, statsCall)}`;
     return stranding ? `${adviseOnStranding(figures)} Or: ${raise}` : raise;
   }
   if (stranding) return adviseOnStranding(figures);
   if (requestedBytes > deviceTotalBytes)
     return 'The request is larger than the device, so no setting can help. Ask for less.';
   const fitsAlone = needed + headroomBytes <= deviceTotalBytes;
-  const alsoLimit = needed > ownLimit ? ` Raise limit to ${exactly(roundUp(needed + lentBytes, MiB))} too.` : '';
+  const alsoLimit =
+    needed > ownLimit ? ` Raise limit to ${exactly(roundUp(needed + lentBytes, MiB))} too, at the least.` : '';
   if (otherPoolBytes > 0 && fitsAlone && needed + headroomBytes <= available + otherPoolBytes) {
     return `This process's other pools hold ${formatSize(otherPoolBytes)} on the device. Free their buffers, or close an Allocator.${alsoLimit}`;
   }

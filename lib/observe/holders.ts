@@ -1,11 +1,12 @@
 // Who holds the memory: live buffers by label or call site, and the buffers that had to be collected.
 
-import { native } from '../binding/native.js';
+import { native, type SessionBuffer } from '../binding/native.js';
 import { formatSize } from '../common/size.js';
 import type { BufferInfo, Holder } from '../common/types.js';
 import { droppedHolders, nameOf, notesBySlot, tally } from '../lifetime/notes.js';
 import { listBuffers, poolsOf, type Selection } from '../pools/live-buffers.js';
 import type { Pool } from '../pools/pool.js';
+import { modelHolders } from './models.js';
 
 const MOST_SHOWN = 5;
 
@@ -16,13 +17,15 @@ export function biggestDropped(): Holder[] {
   return biggest(droppedHolders);
 }
 
-/** The list is empty unless some buffer has a label or a stack. */
-export function biggestHolders(pool: Pool): Holder[] {
-  const holders = new Map<string, Holder>();
-  for (const { slot, byteLength } of notesBySlot.size > 0 ? listBuffers(pool) : []) {
-    tally(holders, nameOf(notesBySlot.get(slot) ?? {}) || '(no label)', byteLength);
+/** Every model, and the biggest of the rest. The list is empty unless there is a model, a label or a stack. */
+export function biggestHolders(pool: Pool, sessionBuffers?: SessionBuffer[]): Holder[] {
+  const [models, others] = [modelHolders(pool, sessionBuffers), new Map<string, Holder>()];
+  for (const { slot, byteLength } of notesBySlot.size + models.length > 0 ? listBuffers(pool) : []) {
+    const notes = notesBySlot.get(slot) ?? {};
+    if (!('isOutput' in notes)) tally(others, nameOf(notes) || '(no label)', byteLength);
   }
-  return holders.size === 1 && holders.has('(no label)') ? [] : biggest(holders);
+  if (models.length === 0 && others.size === 1 && others.has('(no label)')) return [];
+  return [...models, ...biggest(others)].sort((a, b) => b.bytes - a.bytes);
 }
 
 /** Live memory that no buffer object stands for. */

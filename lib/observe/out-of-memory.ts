@@ -1,13 +1,15 @@
 // The error that explains why memory ran out.
 
 import { channel } from 'node:diagnostics_channel';
+import type { Refusal } from '../binding/native.js';
 import { formatSize } from '../common/size.js';
 import type { Holder, Stats } from '../common/types.js';
 import { collectionRefused } from '../lifetime/gc.js';
 import type { Pool } from '../pools/pool.js';
 import { pinnedPool } from '../pools/shared-pools.js';
-import { advise, type Figures } from './advice.js';
+import { advise } from './advice.js';
 import { biggestHolders, findOrphans, formatHolders } from './holders.js';
+import { modelsBeside } from './models.js';
 
 const outOfMemoryChannel = channel('cuda-allocator:out-of-memory');
 const UNCOLLECTED =
@@ -15,21 +17,49 @@ const UNCOLLECTED =
 
 /**
  * What a request that does not fit throws. Its message lays out these figures and the advice. The pool works as before
- * afterwards. This is only a type, so test `error.code`.
+ * afterwards.
+ *
+ * @example
+ * if (error instanceof OutOfMemoryError) console.log(error.holders);
  */
-export interface OutOfMemoryError extends Error, Figures {
+export class OutOfMemoryError extends Error {
   /** Tells this error from others. */
-  code: 'ERR_OUT_OF_MEMORY';
-  /** The biggest groups of this thread's live buffers, by label or call site. Empty if none has either. */
-  holders: Holder[];
+  readonly code = 'ERR_OUT_OF_MEMORY';
+  /** The size of the request that failed. */
+  declare requestedBytes: number;
+  /** The pool's figures at that moment. */
+  declare stats: Stats;
+  /** What no process holds on the device. Null for pinned memory, or if the driver would not say. */
+  declare deviceFreeBytes: number | null;
+  /** All of the device's memory. */
+  declare deviceTotalBytes: number;
+  /** Cached, but neither large enough to use nor free to give back. */
+  declare strandedBytes: number;
   /**
-   * What to do about it. A `limit` or `headroom` that it names is enough for the request, and so is `compact()` when it
-   * is advised. It may leave `compact()` out where that would only just be enough.
+   * Held on the device outside this pool: by other processes, libraries and allocators, and the context. Null when
+   * `deviceFreeBytes` is.
    */
-  advice: string;
+  declare otherBytes: number | null;
+  /** Held by this thread's dropped buffers that could not be reclaimed, as their addresses were read or shared. */
+  declare unreachableBytes: number;
+  /** Held by tokens from `transfer()` that nobody has claimed. */
+  declare unclaimedBytes: number;
+  /** Each model's weights, scratch and outputs, and the biggest groups of this thread's buffers by label or call site. */
+  declare holders: Holder[];
+  /**
+   * What to do about it. A `limit` or `headroom` that it names is enough for this request, though perhaps not for the
+   * next, and so is `compact()` when it is advised. It may leave `compact()` out where that would only just be enough.
+   */
+  declare advice: string;
+
+  /** @internal It also takes the errors of another copy of the package, as after `jest.resetModules`. */
+  static override [Symbol.hasInstance](value: unknown): boolean {
+    return Object(value).code === 'ERR_OUT_OF_MEMORY' && 'advice' in Object(value);
+  }
 }
 
-function explain(pool: Pool, requestedBytes: number, stats = pool.stats()): OutOfMemoryError {
+function explain(pool: Pool, requestedBytes: number, refusal?: Refusal): OutOfMemoryError {
+  const stats = refusal?.stats ?? pool.stats();
   const orphans = findOrphans(pool);
   const device = pool.deviceMemory(true);
   const { freeBytes, totalBytes } = device;
@@ -43,7 +73,7 @@ function explain(pool: Pool, requestedBytes: number, stats = pool.stats()): OutO
     otherBytes: known ? Math.max(0, totalBytes - freeBytes - stats.reservedBytes) : null,
     unreachableBytes: orphans.droppedBytes,
     unclaimedBytes: orphans.unclaimedBytes,
-    holders: biggestHolders(pool),
+    holders: biggestHolders(pool, refusal?.sessionBuffers),
   };
   const advice = advise(figures, pool, device);
   const row = (name: string, bytes: number | null, note = ''): string[] =>
@@ -64,11 +94,12 @@ function explain(pool: Pool, requestedBytes: number, stats = pool.stats()): OutO
     ...row('of it, in graphs', device.lentBytes || null),
     ...row('headroom', device.headroomBytes || null),
     ...formatHolders('Biggest holders:', figures.holders),
+    ...formatHolders('Models in other Allocators:', pool.pinned ? [] : modelsBeside(pool)),
     ...orphans.lines,
     ...(collectionRefused() && stats.liveBuffers > 0 ? [UNCOLLECTED] : []),
     advice,
   ];
-  return Object.assign(new Error(message.join('\n')), { code: 'ERR_OUT_OF_MEMORY' as const }, figures, { advice });
+  return Object.assign(new OutOfMemoryError(message.join('\n')), figures, { advice });
 }
 
 /** Builds the error for a failed allocation, and publishes it on the diagnostics channel. */
@@ -78,9 +109,9 @@ export function outOfMemory(pool: Pool, requestedBytes: number): OutOfMemoryErro
   return error;
 }
 
-/** As `outOfMemory`, for a request of ONNX Runtime's. `stats` are from before the failed run freed its tensors. */
-export function outOfSessionMemory(pool: Pool, requestedBytes: number, stats: Stats): OutOfMemoryError {
-  const error = explain(pool, requestedBytes, stats);
+/** As `outOfMemory`, for a request of ONNX Runtime's. */
+export function outOfSessionMemory(pool: Pool, refusal: Refusal): OutOfMemoryError {
+  const error = explain(pool, refusal.bytes, refusal);
   error.message += '\nONNX Runtime asked for it, and what is live includes its weights and the tensors of that run.';
   outOfMemoryChannel.publish({ error });
   return error;

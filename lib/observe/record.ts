@@ -2,7 +2,9 @@
 import '../common/dispose.js';
 import { native } from '../binding/native.js';
 import { wrongType } from '../common/errors.js';
+import { nameOf, notesBySlot } from '../lifetime/notes.js';
 import { applyEnvironment } from '../pools/environment.js';
+import { listBuffers } from '../pools/live-buffers.js';
 
 /** @internal */
 export function warnIfRecordingFailed(): void {
@@ -33,10 +35,10 @@ export interface Recording {
  * `report` read. Allocation is slower while it runs. The variable `CUDA_ALLOCATOR_RECORD` names a file to record to
  * from first use.
  *
- * - The trace starts with the buffers that are already live, unlabelled and on the default stream. Pinned and empty
+ * - The trace starts with the buffers that are already live, on the default stream. Pinned and empty
  *   buffers are left out.
- * - It has streams, labels (with the call site, under `captureStacks`), resizes, failed requests, and a mark at the end
- *   of each outermost scope.
+ * - It has streams, labels (with the call site, under `captureStacks`), resizes, failed requests, a mark at the end
+ *   of each outermost scope, and what each pool has reserved, with its sleeps and wakes.
  * - It is written as it goes, and is complete after `process.exit()` or an uncaught error. A process that is killed
  *   loses its last moments.
  * - Where another process is recording to the file, this one records to `trace.<pid>.csv` beside it, and says so on
@@ -51,6 +53,10 @@ export function record(file: string): Recording {
   if (typeof file !== 'string' || file === '' || file.includes('\0')) throw wrongType('file', 'a path', file);
   applyEnvironment();
   const id = native.startRecording(file);
+  for (const { slot, address, device } of notesBySlot.size > 0 ? listBuffers('all') : []) {
+    const notes = notesBySlot.get(slot);
+    if (notes) native.labelInRecording(address, device, nameOf(notes));
+  }
   const stop = (): void => {
     native.stopRecording(id);
     warnIfRecordingFailed();

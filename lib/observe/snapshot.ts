@@ -4,6 +4,7 @@ import { wrongType } from '../common/errors.js';
 import { type Notes, notesBySlot } from '../lifetime/notes.js';
 import { listBuffers } from '../pools/live-buffers.js';
 import type { Pool } from '../pools/pool.js';
+import { sessionBuffersIn } from './models.js';
 import { toPickle } from './pickle-writer.js';
 
 /** A call in the stack of a block's allocation, or the block's label. */
@@ -28,7 +29,7 @@ export interface SnapshotBlock {
   stitched_at?: number;
   /** Whether it is live, freed but still pending, or cached. */
   state: 'active_allocated' | 'active_pending_free' | 'inactive';
-  /** The label, if any, then the call stack. Only for the calling thread's buffers. */
+  /** The label, if any, then the call stack. Only for the calling thread's buffers, and for models'. */
   frames: SnapshotFrame[];
 }
 
@@ -97,7 +98,10 @@ function framesOf({ label, stack }: Notes): SnapshotFrame[] {
 }
 
 function segmentsOf(pool: Pool): SnapshotSegment[] {
-  const notes = new Map([...listBuffers(pool)].map(({ address, slot }) => [address, notesBySlot.get(slot)]));
+  const notes = new Map<number, Notes | undefined>(
+    [...listBuffers(pool)].map(({ address, slot }) => [address, notesBySlot.get(slot)]),
+  );
+  for (const { address, label } of sessionBuffersIn(pool)) notes.set(address, { label });
   const { device } = pool.origin;
   const segments: SnapshotSegment[] = [];
   for (const {

@@ -6,6 +6,7 @@ import type { Selection } from '../pools/live-buffers.js';
 import type { Pool } from '../pools/pool.js';
 import { readPinnedStats } from '../pools/shared-pools.js';
 import { biggestDropped, biggestHolders, findOrphans, formatHolders } from './holders.js';
+import { modelsBeside } from './models.js';
 
 function row(name: string, bytes: number, peak?: number): string {
   return `  ${name.padEnd(12)}${formatSize(bytes).padStart(12)}${(peak === undefined ? '' : formatSize(peak)).padStart(12)}`.trimEnd();
@@ -51,6 +52,11 @@ export function summarizePool(pool: Pool): string {
     ...activity(stats),
     ...formatHolders('Biggest holders:', biggestHolders(pool)),
   ].join('\n');
+}
+
+export function summarizeModels(): string[] {
+  const lines = formatHolders('Models in Allocators:', modelsBeside());
+  return lines.length === 0 ? [] : [lines.join('\n')];
 }
 
 export function summarizePinned(): string[] {

@@ -1,5 +1,6 @@
 // Takes over each session that has attach()'s options. Every other session goes to onnxruntime-node untouched.
 import { perThread } from '../binding/per-thread.js';
+import { defaultLabel } from './label.js';
 import { explainMissingProvider, whyNoProvider } from './missing-provider.js';
 import { optionsOnPool } from './pool-options.js';
 import { Session } from './session.js';
@@ -34,7 +35,8 @@ export function joinBackend(ort: Ort, backend: Backend, library: string): void {
     const pooled = optionsOnPool(given);
     if (!pooled) return original(model, given);
     try {
-      return await Session.load({ Tensor: ort.Tensor, library, name: pooled.name }, model, pooled.options);
+      const { name, label = defaultLabel(model), options } = pooled;
+      return await Session.load({ Tensor: ort.Tensor, library, name, label }, model, options);
     } catch (error) {
       throw explainMissingProvider(error, library);
     }

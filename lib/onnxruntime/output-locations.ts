@@ -11,7 +11,7 @@ export function keepOnDevice(chooses: (name: string) => boolean): Record<string,
   return { [CHOOSER]: chooses } as Record<string, never>;
 }
 
-function isDevice(location: unknown, name: string): boolean {
+export function isDevice(location: unknown, name: string): boolean {
   if (location === 'gpu-buffer' || location === 'cpu') return location === 'gpu-buffer';
   throw (typeof location === 'string' ? outOfRange : wrongType)(name, "'gpu-buffer' or 'cpu'", location);
 }

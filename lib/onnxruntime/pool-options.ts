@@ -10,8 +10,11 @@ import type { Options } from './types.js';
 type Provider = { name: 'cuda'; deviceId: number } | { name: 'cpu' };
 type GivenProvider = string | { name: string; deviceId?: number };
 
+/** What `attach` puts under the key `cudaAllocator`. */
+type Attachment = Required<PoolName> & { label?: string };
+
 interface PoolOptions {
-  cudaAllocator: Required<PoolName>;
+  cudaAllocator: Attachment;
   executionProviders: Provider[];
   enableMemPattern: false;
   intraOpNumThreads?: 1;
@@ -20,6 +23,7 @@ interface PoolOptions {
 
 export interface PooledSession {
   name: PoolName;
+  label?: string;
   options: Options;
 }
 
@@ -32,9 +36,9 @@ export function needsOneThread(pool: Pool | undefined): boolean {
   return pool !== undefined && pool.usage().limitBytes < hostBytes() && pool.origin.backend === 'host';
 }
 
-export function optionsFor({ backend, device, pool }: Required<PoolName>, oneThread: boolean): PoolOptions {
+export function optionsFor({ backend, device, pool, label }: Attachment, oneThread: boolean): PoolOptions {
   const options: PoolOptions = {
-    cudaAllocator: { backend, device, pool },
+    cudaAllocator: { backend, device, pool, ...(label !== undefined && { label }) },
     executionProviders: [providerOf({ backend, device })],
     enableMemPattern: false,
     ...(oneThread && { intraOpNumThreads: 1 }),
@@ -81,10 +85,20 @@ function mergeExtra(given: unknown = {}): Options {
   return { ...rest, session: { ...session, use_env_allocators: '1' } };
 }
 
-export function checkPoolName(value: unknown): Required<PoolName> {
-  const { backend, device, pool } = checkOptions(value, ['backend', 'device', 'pool'], 'cudaAllocator');
+export function checkLabel(label: unknown): string | undefined {
+  if (label === undefined || (typeof label === 'string' && label !== '')) return label;
+  throw wrongType('label', 'a string that is not empty', label);
+}
+
+export function checkAttachment(value: unknown): Attachment {
+  const { backend, device, pool, label } = checkOptions(value, ['backend', 'device', 'pool', 'label'], 'cudaAllocator');
   if (backend !== 'cuda' && backend !== 'host') throw wrongType('cudaAllocator', 'as attach() returned it', backend);
-  return { backend, device: checkDevice(device), pool: checkInteger(pool, 'cudaAllocator.pool', 0, 2 ** 31 - 1) };
+  return {
+    backend,
+    device: checkDevice(device),
+    pool: checkInteger(pool, 'cudaAllocator.pool', 0, 2 ** 31 - 1),
+    label: checkLabel(label),
+  };
 }
 
 /** The device of a session that has only ONNX Runtime's own entry, as when the program picked from attach()'s options. */
@@ -98,7 +112,8 @@ function originByEntry({ extra }: Options, providers: GivenProvider[]): Origin |
 /** Undefined for a session that is none of ours. */
 export function optionsOnPool(given: Options): PooledSession | undefined {
   const providers = (given.executionProviders ?? []) as GivenProvider[];
-  const origin = given.cudaAllocator ? checkPoolName(given.cudaAllocator) : originByEntry(given, providers);
+  const attachment = given.cudaAllocator ? checkAttachment(given.cudaAllocator) : undefined;
+  const origin = attachment ?? originByEntry(given, providers);
   if (!origin) return undefined;
   const options: Options = {};
   // Inherited options count, as they do for onnxruntime-node.
@@ -106,5 +121,5 @@ export function optionsOnPool(given: Options): PooledSession | undefined {
   options.executionProviders = mergeProviders(providers, origin);
   options.extra = mergeExtra(given.extra);
   if (needsOneThread(attachedPool(origin)?.pool)) options.intraOpNumThreads ??= 1;
-  return { name: origin, options };
+  return { name: origin, label: attachment?.label, options };
 }

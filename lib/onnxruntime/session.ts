@@ -2,7 +2,7 @@
 import { type ModelPort, native, type PoolName } from '../binding/native.js';
 import { perThread } from '../binding/per-thread.js';
 import { waitForBackground } from '../binding/waits.js';
-import type { Take } from '../buffers/adopt.js';
+import { adopt, type Take } from '../buffers/adopt.js';
 import { codedError } from '../common/errors.js';
 import { Release } from '../lifetime/releases.js';
 import { checkSignal, whileListening } from '../pools/abort.js';
@@ -77,6 +77,7 @@ export interface SessionPlace {
   /** In which to find the C API. */
   library: string;
   name: PoolName;
+  label: string;
 }
 
 export class Session implements SessionHandler {
@@ -95,7 +96,7 @@ export class Session implements SessionHandler {
   private constructor(place: SessionPlace) {
     const { backend, device, pool } = place.name;
     closeSessionsAtExit();
-    this.#id = native.openSession(place.library, backend === 'cuda', device, pool);
+    this.#id = native.openSession(place.library, backend === 'cuda', device, pool, place.label);
     this.#place = place;
     this.#release = releaseOf(this.#id, this.#running);
     this.#whileAwake = keeperOf(place.name);
@@ -150,7 +151,8 @@ export class Session implements SessionHandler {
   }
 
   async #run(use: number, feeds: Tensors, fetches: Fetches, options: Options, signal?: AbortSignal): Promise<Tensors> {
-    const { name: pool, Tensor } = this.#place;
+    const { name: pool, label, Tensor } = this.#place;
+    const notes = { label: `${label} outputs`, isOutput: true };
     const settings = parseRunOptions(options);
     const outputs = Object.entries(fetches).map(([name, target]) => ({
       name,
@@ -171,7 +173,12 @@ export class Session implements SessionHandler {
       await this.#execute(use, run, signal);
       const tensors = outputs.map(({ name, target }, index) => {
         const take: Take = (slot, collect) => native.takeOutput(this.#id, run, index, slot, collect);
-        const tensor = toTensor(Tensor, native.describeOutput(this.#id, run, index), take, this.#whileAwake);
+        const tensor = toTensor(
+          Tensor,
+          native.describeOutput(this.#id, run, index),
+          () => adopt(notes, take)[0],
+          this.#whileAwake,
+        );
         return [name, target ? fillTarget(name, target, tensor) : tensor];
       });
       return Object.fromEntries(tensors);

@@ -67,6 +67,8 @@ const SESSION_OPTIONS: Record<string, Parser> = {
   profileFilePrefix: text,
 };
 
+export const SESSION_OPTION_NAMES = [...Object.keys(SESSION_OPTIONS), 'preferredOutputLocation'];
+
 const RUN_OPTIONS: Record<string, Parser> = {
   extra: configEntries,
   logSeverityLevel: severity,

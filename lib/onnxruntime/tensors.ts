@@ -1,12 +1,9 @@
 // Turns an ort.Tensor into an input of a run, and an output of a run into an ort.Tensor.
 import type { Origin, RunInput, RunOutput } from '../binding/native.js';
-import { adopt, type Take } from '../buffers/adopt.js';
 import { type DeviceBuffer, isDeviceBuffer, offsetIn, slotOf } from '../buffers/device-buffer.js';
 import { checkInteger, checkView, outOfRange, wrongType } from '../common/errors.js';
 import { type ElementType, typeByCode, typeByName } from './element-types.js';
 import type { Tensor, TensorClass } from './types.js';
-
-const LABEL = 'onnxruntime output';
 
 export type WhileAwake = <T>(work: () => Promise<T>) => Promise<T>;
 
@@ -78,12 +75,17 @@ export async function download(Tensor: TensorClass, { type, dims, byteLength, da
   return new Tensor(type.name, await (data as DeviceBuffer).readAsync(array), dims);
 }
 
-/** `take` is for an output that is a buffer. */
-export function toTensor(Tensor: TensorClass, output: RunOutput, take: Take, whileAwake: WhileAwake): Tensor {
+/** `takeBuffer` is for an output that is a buffer. */
+export function toTensor(
+  Tensor: TensorClass,
+  output: RunOutput,
+  takeBuffer: () => DeviceBuffer,
+  whileAwake: WhileAwake,
+): Tensor {
   const { name, dims, data } = output;
   const type = typeByCode.get(output.type) as ElementType;
   if (data) return new Tensor(type.name, Array.isArray(data) ? data : arrayOf(type, data), dims);
-  const [buffer] = adopt(LABEL, take);
+  const buffer = takeBuffer();
   const read = (): Promise<Tensor> =>
     download(Tensor, { name, type, dims, byteLength: buffer.byteLength, data: buffer });
   return Tensor.fromGpuBuffer(buffer, {

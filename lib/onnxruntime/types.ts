@@ -7,13 +7,15 @@ export interface Tensor {
   readonly location?: string;
   readonly data: unknown;
   readonly gpuBuffer: unknown;
+  getData(): Promise<ArrayBufferView>;
+  dispose(): void;
 }
 
 export interface TensorClass {
   new (type: string, data: ArrayBufferView | string[], dims: readonly number[]): Tensor;
   fromGpuBuffer(
     buffer: DeviceBuffer,
-    options: { dataType: string; dims: readonly number[]; download(): Promise<unknown>; dispose(): void },
+    options: { dataType: string; dims: readonly number[]; download?(): Promise<unknown>; dispose?(): void },
   ): Tensor;
 }
 

@@ -1,5 +1,8 @@
 // Completes a session's options as transformers.js creates it. Only then is the `device` that the user gave known.
+import { basename } from 'node:path';
 import { codedError } from '../common/errors.js';
+import { isDevice, keepOnDevice } from '../onnxruntime/output-locations.js';
+import { isCache, type Runner, watchRuns } from './generation.js';
 
 export interface Provider {
   name: string;
@@ -9,6 +12,7 @@ export interface Provider {
 export interface SessionOptions {
   executionProviders?: readonly (string | Provider)[];
   extra?: object;
+  preferredOutputLocation?: unknown;
 }
 
 /** The options that put a session on a pool. */
@@ -17,7 +21,7 @@ export interface PoolOptions extends SessionOptions {
 }
 
 export interface Sessions {
-  create(...args: unknown[]): Promise<unknown>;
+  create(...args: unknown[]): Promise<Runner>;
 }
 
 // A symbol survives the spreads by which transformers.js copies its options.
@@ -32,6 +36,8 @@ const UNWATCHED = {
     throw codedError('ERR_INVALID_STATE', message);
   },
 };
+
+const ENCODED = 'last_hidden_state';
 
 const watched = new WeakSet<Sessions>();
 let awaitingFirstUse = false;
@@ -58,6 +64,19 @@ function complete({ [POOL]: mark, ...given }: Marked): SessionOptions {
   return { ...pool, ...given, executionProviders, extra: given.extra === UNWATCHED ? attachedExtra : given.extra };
 }
 
+/** A model's sessions share their options, so `named` may have another session's outputs. */
+async function createInPool(create: Sessions['create'], model: unknown, options: SessionOptions): Promise<Runner> {
+  const { preferredOutputLocation: named = {} } = options;
+  if (typeof named !== 'object' || named === null) return watchRuns(await create(model, options));
+  const wishes = new Map(
+    Object.entries(named).map(([name, place]) => [name, isDevice(place, `preferredOutputLocation['${name}']`)]),
+  );
+  const isEncoder = typeof model === 'string' && basename(model).startsWith('encoder_model');
+  const encoded = isEncoder && wishes.get(ENCODED) !== false ? ENCODED : undefined;
+  const stays = (output: string): boolean => wishes.get(output) ?? (isCache(output) || output === encoded);
+  return watchRuns(await create(model, { ...options, preferredOutputLocation: keepOnDevice(stays) }), encoded);
+}
+
 function watch(sessions: Sessions): void {
   if (watched.has(sessions)) return;
   watched.add(sessions);
@@ -66,7 +85,7 @@ function watch(sessions: Sessions): void {
     const options = args[1] as Marked | undefined;
     const wasAwaited = awaitingFirstUse;
     awaitingFirstUse = false;
-    if (options?.[POOL]) return create(args[0], complete(options));
+    if (options?.[POOL]) return createInPool(create, args[0], complete(options));
     // Only a warning, since a program may mean to load one model outside the pool.
     if (wasAwaited) {
       process.emitWarning(

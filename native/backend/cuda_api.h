@@ -38,6 +38,7 @@ using Event = struct OpaqueEvent*;
   X(kDeinitialized, CUDA_ERROR_DEINITIALIZED, 4)                                           \
   X(kStubLibrary, CUDA_ERROR_STUB_LIBRARY, 34)                                             \
   X(kNoDevice, CUDA_ERROR_NO_DEVICE, 100)                                                  \
+  X(kInvalidContext, CUDA_ERROR_INVALID_CONTEXT, 201)                                      \
   X(kOperatingSystem, CUDA_ERROR_OPERATING_SYSTEM, 304)                                    \
   X(kNotReady, CUDA_ERROR_NOT_READY, 600)                                                  \
   X(kPeerAccessAlreadyEnabled, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, 704)                \

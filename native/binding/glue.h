@@ -19,6 +19,7 @@ inline bool flagAt(const Info& info, std::size_t index) { return info[index].As<
 Bytes toBytes(Napi::Value value);
 std::span<std::uint8_t> toSpan(Napi::Value value);
 Napi::Value toStats(Napi::Env env, const ManagedPool& pool, const Stats& stats);
+Napi::Value toLabelledBuffers(Napi::Env env, const std::vector<LabelledBuffer>& buffers);
 // Undefined if its pool is gone.
 Napi::Value toRefusal(Napi::Env env, const Refusal& refusal);
 Options toOptions(Napi::Value value);

@@ -2,14 +2,27 @@
 #include "backend/host_device.h"
 #include "binding/glue.h"
 #include "binding/notifier.h"
+#include "onnxruntime/attach.h"
 
 namespace cuda_allocator::binding {
 namespace {
 
 Napi::Value startRecording(ThreadState& /*state*/, const Info& info) {
   const std::uint64_t id = Recorder::instance().start(info[0].As<Napi::String>());
-  for (const PoolPtr& pool : ManagedPool::all()) pool->recordLiveBuffers();
+  for (const PoolPtr& pool : ManagedPool::all()) {
+    pool->recordLiveBuffers();
+    for (const LabelledBuffer& buffer : ort::sessionBuffersIn(*pool)) pool->relabel(buffer.address, *buffer.label);
+  }
   return toNumber(info.Env(), id);
+}
+
+// (address, device, label)
+void labelInRecording(ThreadState& /*state*/, const Info& info) {
+  Recorder::instance().relabelled(toBytes(info[0]), intAt(info, 1), info[2].As<Napi::String>().Utf8Value());
+}
+
+Napi::Value listSessionBuffers(ThreadState& state, const Info& info) {
+  return toLabelledBuffers(info.Env(), ort::sessionBuffersIn(*poolAt(state, info)));
 }
 
 void stopRecording(ThreadState& /*state*/, const Info& info) { Recorder::instance().stop(toBytes(info[0])); }
@@ -71,6 +84,8 @@ Napi::Value hostModelledTime(ThreadState& /*state*/, const Info& info) {
 
 void exportObserving(Exports& exports) {
   exports.add<startRecording>("startRecording");
+  exports.add<labelInRecording>("labelInRecording");
+  exports.add<listSessionBuffers>("listSessionBuffers");
   exports.add<stopRecording>("stopRecording");
   exports.add<markRecording>("markRecording");
   exports.add<takeRecordingFailure>("takeRecordingFailure");

@@ -247,6 +247,18 @@ Napi::Value toStats(Napi::Env env, const ManagedPool& pool, const Stats& stats) 
   return result;
 }
 
+Napi::Value toLabelledBuffers(Napi::Env env, const std::vector<LabelledBuffer>& buffers) {
+  Napi::Array result = Napi::Array::New(env);
+  for (const LabelledBuffer& buffer : buffers) {
+    Napi::Object entry = Napi::Object::New(env);
+    entry.Set("address", toNumber(env, buffer.address));
+    entry.Set("byteLength", toNumber(env, buffer.bytes));
+    entry.Set("label", *buffer.label);
+    result.Set(result.Length(), entry);
+  }
+  return result;
+}
+
 Napi::Value toRefusal(Napi::Env env, const Refusal& refusal) {
   const PoolPtr pool = refusal.pool.lock();
   if (!pool) return env.Undefined();
@@ -254,6 +266,7 @@ Napi::Value toRefusal(Napi::Env env, const Refusal& refusal) {
   result.Set("bytes", toNumber(env, refusal.bytes));
   result.Set("key", pool->id);
   result.Set("stats", toStats(env, *pool, refusal.stats));
+  result.Set("sessionBuffers", toLabelledBuffers(env, refusal.sessionBuffers));
   return result;
 }
 

@@ -14,7 +14,8 @@ struct OpenRun {
 };
 
 struct OpenSession {
-  OpenSession(const ort::Attached& attached, const Feed* caller) : session(attached, caller) {}
+  OpenSession(const ort::Attached& attached, const std::string& label, const Feed* caller)
+      : session(attached, label, caller) {}
 
   std::map<std::uint32_t, OpenRun> runs;
   ort::ThreadedSession session;  // last, so that its tasks end before what they use
@@ -82,7 +83,7 @@ void attachOnnxRuntime(ThreadState& state, const Info& info) {
   ort::attach(info[0].As<Napi::String>(), state.pools.at(idAt(info, 1)).pool, flagAt(info, 2));
 }
 
-// (library, whether the pool is a CUDA one, device, and the pool's process-wide id if that is known)
+// (library, whether the pool is a CUDA one, device, the pool's process-wide id if that is known, label)
 Napi::Value openSession(ThreadState& state, const Info& info) {
   const ort::Attached attached =
       ort::attached(info[0].As<Napi::String>(), flagAt(info, 1) ? BackendKind::Cuda : BackendKind::Host, intAt(info, 2),
@@ -93,7 +94,7 @@ Napi::Value openSession(ThreadState& state, const Info& info) {
     info.Env().AddCleanupHook([&state] { state.sessions->closeAll(state); });
   }
   const std::uint32_t id = ++state.sessions->lastId;
-  state.sessions->open.try_emplace(id, attached, state.feed.get());
+  state.sessions->open.try_emplace(id, attached, info[4].As<Napi::String>().Utf8Value(), state.feed.get());
   return toNumber(info.Env(), id);
 }
 

@@ -22,11 +22,16 @@ Napi::Value transfer(ThreadState& state, const Info& info) {
   return toNumber(info.Env(), token);
 }
 
-// (slot, token, collect)
+// (slot, token, collect, whether the token names this process)
 Napi::Value claim(ThreadState& state, const Info& info) {
   Slot& slot = state.slots.at(idAt(info, 0));
   const std::optional<Offered> offered = Transfers::instance().claim(toBytes(info[1]));
   if (!offered && Transfers::instance().issuedHere(toBytes(info[1]))) return info.Env().Undefined();
+  if (!offered && flagAt(info, 3)) {
+    throw BufferGone(
+        "The token is from another installed copy of cuda-allocator in this process, and each copy has its own "
+        "buffers. Install one copy: `npm ls cuda-allocator` lists them.");
+  }
   if (!offered) {
     throw BufferGone(
         "The token is from another process, and transfer() works only between the threads of one. Between processes, "

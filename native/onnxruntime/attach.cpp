@@ -112,4 +112,13 @@ Attached attached(const std::string& library, BackendKind kind, int ordinal, std
   return {api.table, attachment.Info(&attachment), &attachment.memory, id ? pool->second : attachment.memory.latest()};
 }
 
+std::vector<LabelledBuffer> sessionBuffersIn(const ManagedPool& pool) {
+  std::vector<LabelledBuffer> buffers;
+  const std::lock_guard lock(attachments().mutex);
+  for (const auto& [device, attachment] : attachments().byDevice) {
+    if (attachment) attachment->memory.list(pool, buffers);
+  }
+  return buffers;
+}
+
 }  // namespace cuda_allocator::ort

@@ -22,4 +22,7 @@ struct Attached {
 // PoolClosed if it was an Allocator that has closed.
 Attached attached(const std::string& library, BackendKind kind, int ordinal, std::optional<std::uint32_t> id);
 
+// What the sessions of every thread hold in a pool. Outputs that stayed on the device are their callers' buffers.
+std::vector<LabelledBuffer> sessionBuffersIn(const ManagedPool& pool);
+
 }  // namespace cuda_allocator::ort

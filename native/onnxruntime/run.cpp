@@ -25,7 +25,7 @@ void copyIntoNewBuffer(Buffer& target, const PoolPtr& pool, Address source, Byte
   } catch (const PoolClosed&) {
     throw;
   } catch (const std::exception& error) {
-    if (dynamic_cast<const OutOfMemory*>(&error)) pool->reportFailure(size, nullptr, kLabel);
+    if (dynamic_cast<const OutOfMemory*>(&error)) pool->reportFailure(size, nullptr, *Work::current()->label());
     Work::fail(pool, size);
     throw;
   }
@@ -117,7 +117,7 @@ Buffer Run::upload(const Model& model, const PoolPtr& pool, const Input& input) 
   if (input.bytes.empty() || port == model.inputs.end() || !port->readOnGpu) return {};
   uploads_.reserve(inputs_.size());
   try {
-    uploads_.push_back({pool, pool->allocate(input.bytes.size(), nullptr, kLabel)});
+    uploads_.push_back({pool, pool->allocate(input.bytes.size(), nullptr, *Work::current()->label())});
   } catch (const OutOfMemory&) {
     return {};
   } catch (const PoolClosed&) {
@@ -212,7 +212,9 @@ void Run::compute(const Model& model, const PoolPtr& pool) {
   for (std::size_t i = 0; i < outputs.size(); i++) {
     collect(model, pool, results_.at(i).get(), outputs[i]);
     // ONNX Runtime must let go of the address before the buffer can be freed and the address be given to it again.
-    if (outputs[i].onDevice) results_[i].reset();
+    if (!outputs[i].onDevice) continue;
+    results_[i].reset();
+    outputs[i].buffer.pool->relabel(outputs[i].buffer.block->address, SessionThreads::current()->outputsLabel);
   }
 }
 

@@ -4,7 +4,8 @@
 
 namespace cuda_allocator::ort {
 
-ThreadedSession::ThreadedSession(Attached where, const Feed* caller) : attached(std::move(where)), caller_(caller) {
+ThreadedSession::ThreadedSession(Attached where, const std::string& label, const Feed* caller)
+    : attached(std::move(where)), caller_(caller), threads_(attached.pool, label) {
   add([this] { threads_.addThisThread(); });
 }
 
@@ -37,7 +38,7 @@ ThreadedSession::Outcome ThreadedSession::work(Work::Kind kind, Use& use, const 
     try {
       use.wait(kind == Work::Kind::Run ? lastRunBytes_ : std::nullopt);
     } catch (const OutOfMemory&) {
-      return Refusal{use.pool->absentBytes(), use.pool, use.pool->stats()};
+      return Refusal{use.pool->absentBytes(), use.pool, use.pool->stats(), sessionBuffersIn(*use.pool)};
     }
     std::optional<Work::Failure> failure;
     {

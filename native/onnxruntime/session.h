@@ -12,7 +12,7 @@ class ThreadedSession {
   // Why a load or a run found no memory. Other failures are thrown.
   using Outcome = std::optional<Refusal>;
 
-  ThreadedSession(Attached attached, const Feed* caller);
+  ThreadedSession(Attached attached, const std::string& label, const Feed* caller);
 
   // Adds a task to the session's thread. It must not throw.
   void add(std::function<void()> task) { thread_.add(std::move(task)); }
@@ -29,7 +29,7 @@ class ThreadedSession {
   Outcome work(Work::Kind kind, Use& use, const std::function<void()>& action, const std::function<void()>& interrupt);
 
   const Feed* const caller_;
-  SessionThreads threads_{attached.pool};
+  SessionThreads threads_;
   std::optional<Bytes> lastRunBytes_;
   std::unique_ptr<Model> model_;
   SerialThread thread_;  // last, so that its tasks end before what they use

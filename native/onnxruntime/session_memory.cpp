@@ -22,8 +22,10 @@ Address allocateFromSystem(Bytes bytes) noexcept {
 
 Address allocateInto(BuffersByAddress& table, const PoolPtr& pool, Bytes bytes, const std::shared_ptr<Stream>& stream) {
   Work* work = Work::current();
-  if (!work) return table.allocate(pool, bytes, stream, kLabel);
-  return table.allocate(pool, bytes, stream, kLabel, [&] { return work->allocate(*pool, bytes, stream); });
+  static const SharedLabel& unknown = *new SharedLabel(std::make_shared<std::string>("onnxruntime other"));
+  const SharedLabel& label = work ? work->label() : unknown;
+  const auto take = [&] { return work ? work->allocate(*pool, bytes, stream) : pool->allocate(bytes, stream, *label); };
+  return table.allocate(pool, bytes, stream, *label, take, label);
 }
 
 }  // namespace

@@ -23,6 +23,10 @@ class SessionMemory {
   // Takes over an output of a finished run, so that free() ignores it. It becomes a user's buffer, which outlives the
   // session, so it is not ordered on a stream of ONNX Runtime's. Nothing if the address did not come from allocate().
   std::optional<Buffer> take(Address address);
+  void list(const ManagedPool& pool, std::vector<LabelledBuffer>& into) {
+    buffers_.list(pool, into);
+    unwatched_.list(pool, into);
+  }
 
  private:
   Address allocateFrom(const PoolPtr& pool, Bytes bytes, StreamHandle handle, BuffersByAddress& table);

@@ -4,6 +4,7 @@
 
 #include "onnxruntime/attached_pool.h"
 #include "onnxruntime/session_api.h"
+#include "runtime/labelled_buffer.h"
 
 namespace cuda_allocator::ort {
 
@@ -11,7 +12,11 @@ class Work;
 
 class SessionThreads {
  public:
-  explicit SessionThreads(std::shared_ptr<AttachedPool> pool) : pool(std::move(pool)) {}
+  SessionThreads(std::shared_ptr<AttachedPool> pool, const std::string& model)
+      : pool(std::move(pool)),
+        weightsLabel(std::make_shared<std::string>(model + " weights")),
+        scratchLabel(std::make_shared<std::string>(model + " scratch")),
+        outputsLabel(model + " outputs") {}
 
   // Null on a thread of a session that onnxruntime-node runs itself.
   static SessionThreads* current();
@@ -20,6 +25,8 @@ class SessionThreads {
   void addThreadsOf(const SessionApi& api, SessionOptions* options);
 
   const std::shared_ptr<AttachedPool> pool;
+  const SharedLabel weightsLabel, scratchLabel;
+  const std::string outputsLabel;
   bool parallel = true;
   std::atomic<Work*> work = nullptr;  // that is under way
 };

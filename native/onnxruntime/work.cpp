@@ -1,5 +1,6 @@
 #include "onnxruntime/work.h"
 
+#include "onnxruntime/attach.h"
 #include "runtime/run_shortage.h"
 
 namespace cuda_allocator::ort {
@@ -14,7 +15,7 @@ Work::Failure describeFailure(const PoolPtr& pool, Bytes bytes) noexcept {
     } catch (const RunShortage::GaveWay&) {
       failure.gaveWay = true;
     } catch (const OutOfMemory&) {
-      if (pool) failure.refusal = Refusal{bytes, pool, pool->stats()};
+      if (pool) failure.refusal = Refusal{bytes, pool, pool->stats(), sessionBuffersIn(*pool)};
     }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): another cause, or no room for the figures
   }
@@ -32,7 +33,7 @@ Work* Work::current() { return SessionThreads::current() ? SessionThreads::curre
 
 Block* Work::allocate(ManagedPool& pool, Bytes bytes, const std::shared_ptr<Stream>& stream) {
   const auto take = [&] {
-    return kind_ == Kind::Load ? pool.allocateLasting(bytes, stream, kLabel) : pool.allocate(bytes, stream, kLabel);
+    return kind_ == Kind::Load ? pool.allocateLasting(bytes, stream, *label()) : pool.allocate(bytes, stream, *label());
   };
   // Work that has gone beyond the limit is only on its way to failing.
   Block* block = wentBeyondLimit_ ? take() : RunShortage::serve(use_, pool, bytes, take);

@@ -12,9 +12,6 @@
 
 namespace cuda_allocator::ort {
 
-// Of a session's allocations, in a recording.
-inline constexpr std::string_view kLabel = "onnxruntime";
-
 class Work {
  public:
   enum class Kind : std::uint8_t {
@@ -36,6 +33,8 @@ class Work {
   // Null between a session's loads and runs, and for a session that onnxruntime-node runs itself.
   static Work* current();
 
+  // Of what it allocates.
+  const SharedLabel& label() const { return kind_ == Kind::Load ? session_.weightsLabel : session_.scratchLabel; }
   // Waits for memory while there is any to wait for. Throws as a pool does, or RunShortage::GaveWay.
   Block* allocate(ManagedPool& pool, Bytes bytes, const std::shared_ptr<Stream>& stream);
   void noteFreed(Bytes size) noexcept { use_.noteAllocated(-static_cast<std::int64_t>(size)); }

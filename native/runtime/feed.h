@@ -7,6 +7,7 @@
 #include <map>
 
 #include "core/support/settings.h"
+#include "runtime/labelled_buffer.h"
 
 namespace cuda_allocator {
 
@@ -16,7 +17,8 @@ class ManagedPool;
 struct Refusal {
   Bytes bytes = 0;
   std::weak_ptr<ManagedPool> pool;
-  Stats stats;  // at that moment, before the caller freed anything
+  Stats stats;                                 // at that moment, before the caller freed anything
+  std::vector<LabelledBuffer> sessionBuffers;  // at that moment too
 };
 
 class Feed {

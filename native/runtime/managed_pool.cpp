@@ -56,34 +56,48 @@ std::vector<PoolPtr> ManagedPool::othersOnDevice() const {
   return pools;
 }
 
+void ManagedPool::record(const Block& block, const Recorder::Request& request) noexcept {
+  holdingChanged();
+  Recorder::instance().allocated(block.address, request);
+}
+
+void ManagedPool::holdingChanged() noexcept {
+  if (!recorded()) return;
+  Recorder::instance().held(ordinal, id, [this] {
+    const Counters count = counters();
+    return Recorder::Holding{count.reservedBytes, count.sleeps > count.wakes};
+  });
+}
+
 Block* ManagedPool::allocateLasting(Bytes bytes, const std::shared_ptr<Stream>& stream, std::string_view label) {
   Block* block = Pool::allocateLasting(bytes, stream);
-  if (recorded()) Recorder::instance().allocated(block->address, {bytes, ordinal, stream.get(), label});
+  if (recorded()) record(*block, {bytes, ordinal, id, stream.get(), label});
   return block;
 }
 
 Block* ManagedPool::allocateResizable(Bytes bytes, Bytes maxBytes, const std::shared_ptr<Stream>& stream,
                                       std::string_view label) {
   Block* block = Pool::allocateResizable(bytes, maxBytes, stream);
-  if (recorded()) Recorder::instance().allocated(block->address, {bytes, ordinal, stream.get(), label, maxBytes});
+  if (recorded()) record(*block, {bytes, ordinal, id, stream.get(), label, maxBytes});
   return block;
 }
 
 Block* ManagedPool::allocateCustom(Bytes bytes, const std::shared_ptr<Stream>& stream,
                                    const std::shared_ptr<CustomSegment>& segment, std::string_view label) {
   Block* block = Pool::allocateCustom(bytes, stream, segment);
-  if (recorded()) Recorder::instance().allocated(block->address, {bytes, ordinal, stream.get(), label});
+  if (recorded()) record(*block, {bytes, ordinal, id, stream.get(), label});
   return block;
 }
 
 void ManagedPool::resize(Block* block, Bytes length) {
   Pool::resize(block, length);
+  holdingChanged();
   if (recorded()) Recorder::instance().resized(block->address, length, ordinal);
 }
 
 void ManagedPool::reportFailure(Bytes bytes, const Stream* stream, std::string_view label) {
   countOutOfMemory();
-  if (recorded()) Recorder::instance().failed({bytes, ordinal, stream, label});
+  if (recorded()) Recorder::instance().failed({bytes, ordinal, id, stream, label});
 }
 
 void ManagedPool::freeWithoutThrowing(Block* block, FreeCause cause) noexcept {
@@ -98,6 +112,7 @@ void ManagedPool::freeWithoutThrowing(Block* block, FreeCause cause) noexcept {
 
 void ManagedPool::recordLiveBuffers() {
   if (!recorded()) return;
+  holdingChanged();
   std::map<Address, std::pair<Bytes, Bytes>> lengths;  // now, and at most
   for (const BlockView& block : blocks()) {
     if (block.state != BlockState::Live) continue;
@@ -106,7 +121,7 @@ void ManagedPool::recordLiveBuffers() {
     most = block.maxBytes;
   }
   for (const auto& [address, each] : lengths)
-    Recorder::instance().allocated(address, {each.first, ordinal, nullptr, "", each.second});
+    Recorder::instance().allocated(address, {each.first, ordinal, id, nullptr, "", each.second});
 }
 
 void ManagedPool::released(Bytes size) noexcept {
@@ -150,6 +165,11 @@ HostCopy ManagedPool::pinnedCopy(Bytes size) {
 }
 
 void ManagedPool::close() {
+  constexpr std::chrono::milliseconds kTimeToLeave(250);
+  if (!closed() && counters().reservedBytes + absentBytes() > 0) {
+    const UseQueue::Lock lock(UseQueue::instance().mutex);
+    usage.leavesUntil = UseQueue::Clock::now() + kTimeToLeave;
+  }
   Pool::close();
   if (inPinnedCache_ == 0 && !sleepsByItself()) return;
   Poller::background().runOnce([self = self_.lock()] {

@@ -33,7 +33,7 @@ class ManagedPool final : private PoolOwner, public Pool {
   Block* allocate(Bytes bytes, const std::shared_ptr<Stream>& stream = nullptr, std::string_view label = {}) {
     Block* block = Pool::allocate(bytes, stream);
     if (recorded()) [[unlikely]]
-      Recorder::instance().allocated(block->address, {bytes, ordinal, stream.get(), label});
+      record(*block, {bytes, ordinal, id, stream.get(), label});
     return block;
   }
   Block* allocateLasting(Bytes bytes, const std::shared_ptr<Stream>& stream, std::string_view label);
@@ -42,6 +42,10 @@ class ManagedPool final : private PoolOwner, public Pool {
   Block* allocateCustom(Bytes bytes, const std::shared_ptr<Stream>& stream,
                         const std::shared_ptr<CustomSegment>& segment, std::string_view label = {});
   void resize(Block* block, Bytes length);
+  // For a buffer that has changed hands.
+  void relabel(Address address, std::string_view label) const {
+    if (recorded()) Recorder::instance().relabelled(address, ordinal, label);
+  }
   // For the caller that has run out of remedies.
   void reportFailure(Bytes bytes, const Stream* stream, std::string_view label);
   CUDA_ALLOCATOR_INLINE void free(Block* block, FreeCause cause = FreeCause::Explicit) {
@@ -77,9 +81,11 @@ class ManagedPool final : private PoolOwner, public Pool {
   }
   bool takesDeviceMemory() const { return role == Role::Default || role == Role::Private; }
   bool recorded() const { return Recorder::active() && takesDeviceMemory(); }
+  void record(const Block& block, const Recorder::Request& request) noexcept;
 
   std::weak_ptr<void> lifetime() override { return self_; }
   void released(Bytes size) noexcept override;
+  void holdingChanged() noexcept override;
   Reclaimed reclaimFromOtherPools(Bytes wanted) override;
   Bytes releasableInOtherPools() override;
   HostCopy pinnedCopy(Bytes size) override;

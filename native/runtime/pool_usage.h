@@ -25,6 +25,7 @@ struct PoolUsage {
   bool timerRuns = false;
   Time lastUse = std::chrono::steady_clock::now();
   Time turnBegan = lastUse;
+  Time leavesUntil;            // of a pool that has just closed, whose memory is on its way back
   Time nextSwapTry;            // after one that failed
   unsigned interruptions = 0;  // turns in a row that ended while the pool had more to do
   RunBudget budget;

@@ -77,7 +77,7 @@ std::uint64_t Recorder::start(const std::string& path, bool keepExisting) {
     std::fprintf(stderr, "cuda-allocator: %s may be another process's, so this one records to %s\n", path.c_str(),
                  other.c_str());
   }
-  unwritten_ = "op,id,bytes,stream,device,time_us,escaped,label\n";
+  unwritten_ = "op,id,bytes,stream,device,pool,time_us,escaped,label\n";
   start_ = std::chrono::steady_clock::now();
   nextBuffer_ = 0;
   active_ = true;
@@ -106,6 +106,7 @@ void Recorder::close() {
   lock_.reset();
   buffers_ = {};
   streams_ = {};
+  holdings_.clear();
   active_ = failure_.has_value();
 }
 
@@ -136,9 +137,9 @@ void Recorder::row(Write write) noexcept {
   }
 }
 
-void Recorder::endRow(std::string_view label) {
+void Recorder::endRow(std::string_view label, std::optional<std::uint32_t> pool) {
   const auto elapsed = std::chrono::duration_cast<std::chrono::microseconds>(std::chrono::steady_clock::now() - start_);
-  unwritten_ += ',' + std::to_string(elapsed.count()) + ',';
+  unwritten_ += ',' + (pool ? std::to_string(*pool) : "") + ',' + std::to_string(elapsed.count()) + ',';
   std::string cell;
   bool escaped = false;
   for (std::size_t i = 0; i < label.size(); i++) {
@@ -159,7 +160,7 @@ void Recorder::writeRequest(char op, const std::string& id, const Request& reque
   const std::size_t stream = named ? streams_.emplace(request.stream, streams_.size() + 1).first->second : 0;
   unwritten_ += op + (',' + id) + ',' + std::to_string(request.bytes) + ',' + std::to_string(stream) + ',' +
                 std::to_string(request.device);
-  endRow(request.label);
+  endRow(request.label, request.pool);
 }
 
 void Recorder::writeSize(char op, std::uint64_t id, Bytes bytes, int device) {
@@ -196,6 +197,29 @@ void Recorder::freed(Address address, int device) noexcept {
     if (!buffer) return;
     unwritten_ += "f," + std::to_string(buffer.mapped()) + ",,," + std::to_string(device);
     endRow("");
+  });
+}
+
+void Recorder::relabelled(Address address, int device, std::string_view label) noexcept {
+  row([&] {
+    const auto buffer = buffers_.find(address);
+    if (buffer == buffers_.end()) return;
+    unwritten_ += "l," + std::to_string(buffer->second) + ",,," + std::to_string(device);
+    endRow(label);
+  });
+}
+
+void Recorder::held(int device, std::uint32_t pool, const std::function<Holding()>& read) noexcept {
+  row([&] {
+    const Holding now = read();
+    const Holding before = std::exchange(holdings_[{device, pool}], now);
+    const auto write = [&](char op, const std::string& bytes) {
+      unwritten_ += op + (",," + bytes) + ",," + std::to_string(device);
+      endRow("", pool);
+    };
+    if (now.reserved != before.reserved) write('h', std::to_string(now.reserved));
+    if (now.asleep != before.asleep) write(now.asleep ? 's' : 'w', "");
+    if (now.reserved == 0 && !now.asleep) holdings_.erase({device, pool});
   });
 }
 

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <fstream>
+#include <functional>
+#include <map>
 #include <string_view>
 #include <unordered_map>
 
@@ -15,9 +17,15 @@ class Recorder {
   struct Request {
     Bytes bytes;
     int device;
+    std::uint32_t pool;
     const Stream* stream;  // null for the default stream
     std::string_view label;
     Bytes maxBytes = 0;  // of a resizable buffer
+  };
+
+  struct Holding {
+    Bytes reserved = 0;
+    bool asleep = false;
   };
 
   static Recorder& instance();
@@ -37,6 +45,9 @@ class Recorder {
   void failed(const Request& request) noexcept;
   void resized(Address address, Bytes bytes, int device) noexcept;
   void freed(Address address, int device) noexcept;
+  void relabelled(Address address, int device, std::string_view label) noexcept;
+  // Writes what has changed. It calls `read` under its lock, so that no thread's reading overwrites a later one.
+  void held(int device, std::uint32_t pool, const std::function<Holding()>& read) noexcept;
   void mark() noexcept;
 
  private:
@@ -46,7 +57,7 @@ class Recorder {
   void row(Write write) noexcept;
   void writeRequest(char op, const std::string& id, const Request& request);
   void writeSize(char op, std::uint64_t id, Bytes bytes, int device);
-  void endRow(std::string_view label);
+  void endRow(std::string_view label, std::optional<std::uint32_t> pool = std::nullopt);
   void flush();
   void close();
 
@@ -62,6 +73,7 @@ class Recorder {
   std::uint64_t nextBuffer_ = 0;
   std::unordered_map<Address, std::uint64_t> buffers_;
   std::unordered_map<const Stream*, std::size_t> streams_;
+  std::map<std::pair<int, std::uint32_t>, Holding> holdings_;  // as last written, by device and pool
 };
 
 }  // namespace cuda_allocator

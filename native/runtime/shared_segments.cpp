@@ -51,6 +51,18 @@ Id randomId() {
 
 CudaDevice& gpu(Device& device) { return static_cast<CudaDevice&>(device); }
 
+Address importFromOtherProcess(CudaDevice& device, const IpcHandle& handle) {
+  try {
+    return device.importSegment(handle);
+  } catch (const BackendError& error) {
+    // Which is how the driver refuses a handle of the caller's own process.
+    if (error.code != cu::kInvalidContext) throw;
+    throw InvalidState(
+        "The token is from another installed copy of cuda-allocator in this process, and CUDA does not let a process "
+        "open its own memory. Install one copy: `npm ls cuda-allocator` lists them.");
+  }
+}
+
 }  // namespace
 
 ExportedSegment::ExportedSegment(std::shared_ptr<Device> device, Bytes byteLength)
@@ -137,7 +149,7 @@ ImportedSegment::ImportedSegment(const std::string& path, const std::string& id)
 Address ImportedSegment::allocate(Memory& /*memory*/, Bytes size) {
   if (header_.backend == BackendKind::Host) return file_->map(kBytesOffset, size);
   const std::shared_ptr<ExportedSegment> own = findPublished(header_.id);
-  if (!own) return gpu(*device_).importSegment(header_.handle);
+  if (!own) return importFromOtherProcess(gpu(*device_), header_.handle);
   ownersDevice_ = own->device_;
   if (own->device_ != device_) gpu(*device_).enableAccessTo(gpu(*own->device_));
   return own->address_;

@@ -216,12 +216,15 @@ bool Swapper::othersMayMakeRoom(const Use& use, const std::vector<PoolPtr>& othe
 }
 
 void Swapper::wake(const PoolPtr& pool, const std::vector<PoolPtr>& others, Lock& lock) {
+  const std::uint64_t changes = useQueue().memoryChanges + 1;  // with its own
   const std::exception_ptr failure = swapping(*pool, lock, [&] { pool->relocator().wake(); });
+  // Another pool may have made room just too late for that try.
+  const bool hasRoomNow = failure && useQueue().memoryChanges != changes && hasRoomToWake(pool, others, false, lock);
   PoolUsage& usage = pool->usage;
   if (!failure) usage.turnBegan = usage.lastUse = UseQueue::Clock::now();
   while (Use* use = failure ? firstToWake(*pool, pool.get()) : nullptr) {
     const bool mayFitLater = isShortage(failure) && pool->absentBytes() <= pool->counters().limitBytes;
-    if (mayFitLater && othersMayMakeRoom(*use, others)) {
+    if (mayFitLater && (hasRoomNow || othersMayMakeRoom(*use, others))) {
       use->drainsRuns_ = true;
       usage.nextSwapTry = UseQueue::Clock::now() + kAfterFailedWake;
       break;

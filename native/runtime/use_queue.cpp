@@ -180,6 +180,7 @@ bool UseQueue::keepsAwakeForGood(const ManagedPool& pool) const {
 
 bool UseQueue::anotherWillSleep(const Use& waiter, const std::vector<PoolPtr>& others) const {
   return std::ranges::any_of(others, [&](const PoolPtr& pool) {
+    if (Clock::now() < pool->usage.leavesUntil) return true;
     if (pool->usage.swapping || pool->usage.sleep) return !waiter.isWithinUseOf(pool.get());
     if (!pool->sleepsByItself() || pool->closed() || Clock::now() < pool->usage.nextSwapTry) return false;
     return pool->counters().reservedBytes > 0 && !waiter.isWithinUseOf(pool.get()) && !keepsAwakeForGood(*pool);

@@ -43,7 +43,7 @@ class UseQueue {
   // A pool that is busy keeps its place for a turn, and through the short pauses between a generation's runs.
   static bool turnIsOver(ManagedPool& pool);
   static bool hasJustBeenUsed(ManagedPool& pool);
-  // Whether another of these pools will in time be free to sleep, although `waiter` goes on waiting.
+  // Whether another of these pools will in time be free to sleep, although `waiter` goes on waiting, or is closing.
   bool anotherWillSleep(const Use& waiter, const std::vector<PoolPtr>& others) const;
 
   std::mutex mutex;

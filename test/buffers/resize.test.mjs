@@ -141,7 +141,7 @@ test('a recording keeps each resize, a replay repeats it in place, and a snapsho
   recording.stop();
 
   const ops = readFileSync(file, 'utf8').trim().split('\n').slice(1);
-  expect(ops.map((row) => row[0]).join('')).toBe('aeaerrrr');
+  expect(ops.map((row) => row[0]).join('')).toBe('haehaehrhrrr');
   const replay = (...flags) => runCli(['replay', file, '--backend', 'host', '--capacity', '1GiB', '--json', ...flags]);
   expect(replay().status).toBe(0);
   // On segments the 4 GiB maximum is taken at once, as it would be by the program.

@@ -37,7 +37,7 @@ const cli = (args, env) => runCli(args, { env: { ...BACKENDS.host, ...env } });
 
 describe('the command', () => {
   it('lists its commands and gives its version', () => {
-    expect(cli(['--help'])).toMatchObject({ status: 0, stdout: expect.stringMatching(/bench.*\n.*replay/) });
+    expect(cli(['--help'])).toMatchObject({ status: 0, stdout: expect.stringMatching(/bench.*replay/s) });
     expect(cli(['--version']).stdout.trim()).toBe(require('../../package.json').version);
     expect(cli([])).toMatchObject({ status: 2, stderr: expect.stringContaining('Usage:') });
   });
@@ -50,10 +50,13 @@ describe('the command', () => {
   });
 
   it.each([
-    [['replya'], /unknown command "replya"/],
-    [['replay'], /expected one trace file/],
-    [['replay', V1, '--split-treshold', '1GiB'], /unknown option --split-treshold.*--split-threshold/],
-    [['replay', V1, '--capacity'], /--capacity needs a value/],
+    [['replya'], /unknown command 'replya'.*replay/],
+    [['replay'], /missing required argument 'file'/],
+    [['replay', V1, V1], /too many arguments/],
+    [['bench', 'swap', 'now'], /too many arguments/],
+    [['report', V1, '-o', '--versus'], /--output.*needs a value/],
+    [['replay', V1, '--split-treshold', '1GiB'], /unknown option '--split-treshold.*--split-threshold/],
+    [['replay', V1, '--capacity'], /--capacity <SIZE>' argument missing/],
     [['replay', V1, '--capacity', 'lots'], /--capacity.*lots/],
     [['replay', V1, '--split-threshold', '256'], /--split-threshold.*2 MiB/],
     [['replay', V1, '--virtual-memory', 'maybe'], /--virtual-memory.*maybe/],

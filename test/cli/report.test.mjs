@@ -155,6 +155,23 @@ describe.skipIf(!CHROMIUM && !process.env.CI)('the page, in Chromium (skipped if
     expect(problems).toEqual([]);
   });
 
+  it('draws the recorded run by pool, with its sleeps, above the replays', async () => {
+    const recording = readFileSync(new URL('../fixtures/traces/trace-v4.csv', import.meta.url), 'utf8');
+    writeFileSync(join(folder, 'run.csv'), recording.replaceAll('vad', '<b id=in>vad'));
+    const { page, problems } = await open(report('run.csv').output);
+    const recorded = page.locator('section').first();
+    expect(await recorded.locator('h3').allInnerTexts()).toEqual([
+      'All pools',
+      'Allocator 1: <b id=in>vad',
+      'The default pool',
+    ]);
+    expect(await recorded.locator('.moment').nth(1).innerText()).toBe(
+      'At most 6 MiB reserved in 2.1 s, 1 sleep, 1 wake.',
+    );
+    expect(await painted(page, 'section:first-of-type canvas', 'e4e0f2')).toEqual([false, true, false]);
+    expect([await page.locator('#in').count(), problems]).toEqual([0, []]);
+  });
+
   it('shows markup in labels, paths and warnings as text', async () => {
     const labels = ['</script><b id="in">x</b>', '<img id=in src=none.png>', '<!--<script>', '$& &amp; __proto__'];
     const rows = labels.map((label, id) => `a,${id},${(8 - id) * 4 * MiB},"${label.replaceAll('"', '""')}"`);

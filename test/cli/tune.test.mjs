@@ -8,6 +8,7 @@ import { BACKENDS, runCli, runNodeSync, SIM } from '../support/programs.js';
 const require = createRequire(import.meta.url);
 const { Budget } = require('../../dist/cli/tune/budget.js');
 const { choose } = require('../../dist/cli/tune/choice.js');
+const { formatReport } = require('../../dist/cli/tune/report.js');
 const { search } = require('../../dist/cli/tune/search.js');
 const { Trial } = require('../../dist/cli/tune/trial.js');
 const { readTrace } = require('../../dist/cli/trace/read.js');
@@ -50,7 +51,22 @@ describe('tune', () => {
     expect(replay.status).toBe(0);
   });
 
-  it('says that the defaults are best, whatever the environment holds', () => {
+  it('names a setting that beat the defaults in memory and in driver calls', () => {
+    const { stdout } = tune([STRANDING, '--capacity', '400MiB', '--json']);
+    const report = JSON.parse(stdout);
+    const { smallestDeviceBytes, driverCalls, options } = report.recommendation;
+    const rival = (calls) => ({
+      ...report.recommendation,
+      options: { ...options, virtualMemory: false },
+      smallestDeviceBytes: smallestDeviceBytes - MiB,
+      driverCalls: calls,
+    });
+    const verdict = (calls) => formatReport({ ...report, results: [rival(calls), report.recommendation] });
+    expect(verdict(driverCalls - 1)).toMatch(/defaults are enough.*segments with split off.*less memory and fewer/s);
+    expect(verdict(driverCalls + 1)).not.toMatch(/less memory|best/);
+  });
+
+  it('says that the defaults are enough, whatever the environment holds', () => {
     const before = readFileSync(STRANDING, 'utf8');
     const { status, stdout } = tune([STRANDING], {
       CUDA_ALLOCATOR_RECORD: STRANDING,
@@ -59,7 +75,7 @@ describe('tune', () => {
     });
     expect(status).toBe(0);
     expect(stdout).toMatch(
-      /^> +virtual memory \(defaults\) +off +off.*segments.*The defaults are best.*virtualMemory: 'auto'/ms,
+      /^> +virtual memory \(defaults\) +off +off.*segments.*The defaults are enough.*virtualMemory: 'auto'/ms,
     );
     expect(readFileSync(STRANDING, 'utf8')).toBe(before);
   });
@@ -119,7 +135,7 @@ describe('tune', () => {
   });
 
   it('refuses bad arguments', () => {
-    expect(tune([])).toMatchObject({ status: 2, stderr: expect.stringContaining('one trace file') });
+    expect(tune([])).toMatchObject({ status: 2, stderr: expect.stringContaining("argument 'file'") });
     expect(tune([STRANDING, '--capacity', 'big'])).toMatchObject({
       status: 2,
       stderr: expect.stringContaining('--capacity'),

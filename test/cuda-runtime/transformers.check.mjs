@@ -8,6 +8,7 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 const require = createRequire(import.meta.url);
 const { ca, sim, fresh } = require('../support/harness.js');
 const { ROOT, outputOf, runNode } = require('../support/programs.js');
+const { WIDTH, writeSeq2seq } = require('../support/seq2seq.js');
 const { checkManyModels } = require('../examples/many-models.js');
 const { copyTransformers, watchSteps } = require('../support/transformers.js');
 const { attach } = require('cuda-allocator/transformers');
@@ -50,6 +51,25 @@ test('generation copies none of its cache, and leaves nothing', async () => {
   expect(rest[0]).toBeGreaterThan(0);
   expect(rest).toEqual(rest.map(() => rest[0]));
   expect(plain.at(-1)).toBeGreaterThan(50 * plain[0]);
+});
+
+test("an encoder's output is not uploaded for any token", async () => {
+  const WORDS = 2000;
+  const bytesPerToken = async (options) => {
+    const translate = await pipeline('text2text-generation', writeSeq2seq(join(project, 'seq2seq')), {
+      dtype: 'fp32',
+      ...options,
+    });
+    const totals = [];
+    const streamer = { put: () => totals.push(sim.transferredBytes()), end() {} };
+    await translate('pool '.repeat(WORDS), { max_new_tokens: 20, streamer });
+    await translate.dispose();
+    return (totals.at(-1) - totals[0]) / 20;
+  };
+  // The provider's Concat uploads 8 bytes for each position, of which each of two has up to twice the text's.
+  expect(await bytesPerToken(attach())).toBeLessThan(4 * 8 * WORDS + 4096);
+  expect(ca.stats()).toMatchObject({ allocatedBytes: 0, collected: 0 });
+  expect(await bytesPerToken({ device: 'cuda' })).toBeGreaterThan(WORDS * WIDTH * 4);
 });
 
 test.each(['cuda', 'gpu', 'auto'])('the device %s runs on the GPU that attach() was given', async (device) => {

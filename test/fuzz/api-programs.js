@@ -96,6 +96,7 @@ function callsWith(mischief) {
       handle: tagged('sharedField', pickOf('handle'), index),
       backend: is('cuda', 'host'),
       transferId: tagged('transferId', index),
+      processId: is(1),
     },
     ['file', 'id'],
   );
@@ -118,7 +119,12 @@ function callsWith(mischief) {
         mostly(
           weighted(
             [2, held('token')],
-            [1, object({ transferId: tagged('transferId', index), label: is('x'), file }, ['transferId'])],
+            [
+              1,
+              object({ transferId: tagged('transferId', index), processId: is(1), label: is('x'), file }, [
+                'transferId',
+              ]),
+            ],
           ),
         ),
       ],

@@ -29,7 +29,8 @@ test('the generator knows every export and every member', () => {
       .map((key) => prefix + nameOf(key));
   const recording = ca.record(join(folder, 'trace.csv'));
   recording.stop();
-  const members = Object.entries(ca).flatMap(([name, value]) =>
+  const { OutOfMemoryError: _onlyThrown, ...callable } = ca;
+  const members = Object.entries(callable).flatMap(([name, value]) =>
     /^[a-z]/.test(name)
       ? name
       : [

@@ -78,7 +78,7 @@ describe('the KV cache', () => {
     watchSteps(generate.model, (feeds, outputs) => {
       const buffersOf = (tensors, prefix) =>
         Object.keys(tensors)
-          .filter((name) => name.startsWith(prefix) && tensors[name].location === 'gpu-buffer')
+          .filter((name) => name.startsWith(prefix) && tensors[name].size > 0)
           .sort()
           .map((name) => tensors[name].gpuBuffer);
       const live = steps.flatMap(({ made }) => made).filter((buffer) => !buffer.freed).length;
@@ -205,6 +205,7 @@ describe('session_options', () => {
 test.each([
   [null, /options to be an object/],
   [{ sessionOptions: {} }, /Did you mean 'session_options'/],
+  [{ session_options: { intraOpNumThread: 1 } }, /Did you mean 'intraOpNumThreads'/],
   [{ session_options: 1 }, /session_options to be an object/],
   [{ session_options: { executionProviders: ['cpu'] } }, /executionProviders to be left out/],
   [{ device: true }, /device to be an integer/],

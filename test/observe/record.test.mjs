@@ -11,13 +11,14 @@ const file = join(folder, 'trace.csv');
 afterAll(() => rmSync(folder, { recursive: true }));
 beforeEach(() => fresh({ capacity: GiB }));
 
-/** The rows without their times, or the empty `escaped` cell. */
+/** The rows about buffers, without their pools, their times, or the empty `escaped` cell. */
 const rows = () =>
   readFileSync(file, 'utf8')
     .trimEnd()
     .split('\n')
     .slice(1)
-    .map((row) => row.replace(/^((?:[^,]*,){5})\d+,,/, '$1'));
+    .filter((row) => !row.startsWith('h,'))
+    .map((row) => row.replace(/^((?:[^,]*,){5})\d*,\d+,,/, '$1'));
 
 test('a trace has the live buffers, then streams, devices, labels, failures and the end of each outermost scope', async () => {
   const early = ca.alloc(100);

@@ -63,7 +63,9 @@ describe('a PyTorch snapshot', () => {
       'x 5000000000 0 step (train.py:12)',
       'f 70000 0 torch::autograd::generated::MmBackward0::apply',
     ]);
-    expect(trace.warnings).toEqual([expect.stringContaining('read device 1 and left out device 2')]);
+    expect(trace.warnings).toEqual([
+      expect.stringContaining('read device 1, which ran out of memory, and left out device 2'),
+    ]);
   });
 
   it('gives the live blocks of a device with no history', async () => {

@@ -44,6 +44,24 @@ describe("a trace of PyTorch's profiler", () => {
     expect(trace).toMatchObject({ marks: [5], mayUnderstateNeed: false, warnings: [] });
   });
 
+  it.each([
+    ["AMD's", 6, 0],
+    ["Intel's", 12, 1],
+    ["Apple's", 13, -1],
+  ])('is read from %s GPUs', async (_, type, id) => {
+    const cpu = { 'Device Type': 0, 'Device Id': -1, ...counted(64, 2, 64) };
+    expect(eventsOf(await read(profileOf(cpu, { 'Device Type': type, 'Device Id': id, ...counted(8, 1, 8) })))).toBe(
+      'a 8',
+    );
+  });
+
+  it.each([
+    ['a comment', `// from run 4\n${PROFILE}`, 2],
+    ['two, on one long line', `# a\n# b\n${profileOf(...Array(20_000).fill(counted(8, 1, 8)))}`, 3],
+  ])('under %s gets a message that says so', async (_, content, line) => {
+    await expect(read(content)).rejects.toThrow(`:${line}: JSON begins here, below other text`);
+  });
+
   it('is mended the same wherever a chunk ends', async () => {
     const mend = async (texts) => {
       let all = '';
@@ -73,8 +91,8 @@ describe("a trace of PyTorch's profiler", () => {
   it('gives one GPU of several', async () => {
     const content = profileOf({ ...counted(8, 1, 8), 'Device Id': 3 }, counted(16, 1, 16));
     expect(await read(content)).toMatchObject({
-      peakLiveBytes: 8,
-      warnings: [expect.stringContaining('read device 3 and left out device 0')],
+      peakLiveBytes: 16,
+      warnings: [expect.stringContaining('read device 0, which needs the most memory, and left out device 3')],
     });
     expect(await read(content, { device: 0 })).toMatchObject({ peakLiveBytes: 16, warnings: [] });
     await expect(read(content, { device: 1 })).rejects.toThrow('on device 1 (it has some on device 0, 3)');
@@ -95,7 +113,7 @@ describe("a trace of PyTorch's profiler", () => {
   it.each([
     ['no memory events', '{"traceEvents":[{"ph":"X","name":"add"}]}', 'profile_memory=True'],
     ['a bare list with none', '[{"ph":"X","name":"add"}]', 'profile_memory=True'],
-    ['only the CPU', profileOf({ 'Device Type': 0, 'Device Id': -1, Bytes: 8 }), 'none on a CUDA device'],
+    ['only the CPU', profileOf({ 'Device Type': 0, 'Device Id': -1, Bytes: 8 }), 'none on a GPU'],
     ['a fraction of a byte', profileOf({ Bytes: 1.5 }), 'memory event 1: Bytes must be a whole number'],
     ['a missing time', PROFILE.replace('"ts": 30,', ''), 'memory event 3: ts is missing'],
     ['a missing end', PROFILE.slice(0, -40), 'the JSON is truncated'],

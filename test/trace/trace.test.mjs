@@ -66,8 +66,40 @@ describe('our format', () => {
     expect((await read(`op,id,bytes,label\na,0,1,"'=1+1"\n`)).labels).toEqual(['', "'=1+1"]);
   });
 
+  it('opens a version 4 trace, with what each pool held, and a label that came later', async () => {
+    const trace = await readTrace(V1.replace('trace-v1', 'trace-v4'));
+    expect([1, 3].map((event) => trace.labels[eventAt(trace, event).label])).toEqual(['vad outputs', 'vad outputs']);
+    const at = ({ seconds, reserved, live, asleep }, time) =>
+      [reserved, live, asleep].map((levels) => levels[seconds.findLastIndex((each) => each <= time)]);
+    expect(trace.recorded.map((pool) => [pool.name, at(pool, 0.5), at(pool, 1), at(pool, 3)])).toEqual([
+      ['All pools', [6291456, 3149824, 0], [2097152, 1000, 0], [8388608, 3146728, 0]],
+      ['Allocator 1: vad', [6291456, 3149824, 0], [0, 0, 1], [6291456, 3145728, 0]],
+      ['The default pool', [undefined, undefined, undefined], [2097152, 1000, 0], [2097152, 1000, 0]],
+    ]);
+  });
+
+  it('keeps every brief drop of a long recording, in bounded space, for any number of pools', async () => {
+    const rows = Array.from({ length: 60_000 }, (_, at) => `h,,${at % 20_000 === 9999 ? 0 : 100 + (at % 7)},0,${at}\n`);
+    const others = Array.from({ length: 500 }, (_, pool) => `h,,1,${pool + 1},60000\n`);
+    const { recorded } = await read(`op,id,bytes,pool,time_us\n${rows.join('')}${others.join('')}a,0,1,0,60000\n`);
+    const { reserved } = recorded[1];
+    expect([reserved.filter((bytes) => bytes === 0).length, Math.max(...reserved)]).toEqual([3, 106]);
+    expect(reserved.length).toBeLessThan(5000);
+    expect([recorded.length, recorded.at(-1).name, recorded.at(-1).reserved.at(-1)]).toEqual([18, 'Other pools', 485]);
+  });
+
+  it("ignores somebody's own columns named pool and time_us", async () => {
+    expect(await read('op,id,bytes,pool,time_us\na,0,8,main,1.5\n')).toMatchObject({ events: 1, recorded: [] });
+  });
+
+  it('says that UTF-16 needs its mark', async () => {
+    await expect(read(Buffer.from(CLEAN, 'utf16le'))).rejects.toThrow('UTF-16 needs its byte-order mark');
+  });
+
   it('takes the greatest size as the maximum if none is given, and leaves out resizes on other devices', async () => {
-    const trace = await read('op,id,bytes,device\na,0,10,0\na,1,10,1\nr,1,99,1\nr,1,98,\nr,0,30,\nr,0,5,0\n');
+    const trace = await read('op,id,bytes,device\na,0,10,0\na,1,10,1\nr,1,99,1\nr,1,98,\nr,0,30,\nr,0,5,0\n', {
+      device: 0,
+    });
     expect(trace).toMatchObject({ events: 5, peakLiveBytes: 30, maxBytes: new Map([[0, 30]]) });
   });
 
@@ -103,7 +135,7 @@ describe('a trace that went through a spreadsheet or Windows', () => {
     ['a byte-order mark', `\ufeff${CLEAN}`],
     ['UTF-16LE', Buffer.from(`\ufeff${CLEAN}`, 'utf16le')],
     ['UTF-16BE', Buffer.from(`\ufeff${CLEAN}`, 'utf16le').swap16()],
-    ['gzipped UTF-16 with no mark', gzipSync(Buffer.from(CLEAN, 'utf16le'))],
+    ['gzipped UTF-16', gzipSync(Buffer.from(`\ufeff${CLEAN}`, 'utf16le'))],
     ['CRLF', CLEAN.replaceAll('\n', '\r\n')],
     ['CR', CLEAN.replaceAll('\n', '\r')],
     ['no last line break', CLEAN.trimEnd()],
@@ -165,10 +197,16 @@ describe('an incomplete trace', () => {
 describe('a trace of several devices', () => {
   const DEVICES = 'op,id,bytes,device\na,0,10,1\na,0,20,2\na,1,30,2\nf,1,,\nf,0,,1\n';
 
-  it('gives the first device, and warns about the others', async () => {
+  it('gives the one that needs the most, or else one that ran out, and says which', async () => {
     const trace = await read(DEVICES);
-    expect(eventsOf(trace)).toEqual(['a 0 10 0', 'f 0 10 0']);
-    expect(trace.warnings).toEqual([expect.stringContaining('read device 1 and left out device 2')]);
+    expect(eventsOf(trace)).toEqual(['a 0 20 0', 'a 1 30 0', 'f 1 30 0']);
+    expect(trace.warnings).toEqual([
+      expect.stringContaining('device 2, which needs the most memory, and left out device 1'),
+    ]);
+    expect(await read('op,id,bytes,device\na,0,90,0\na,1,10,1\nx,,20,1\n')).toMatchObject({
+      peakLiveBytes: 30,
+      warnings: [expect.stringContaining('read device 1, which ran out of memory')],
+    });
   });
 
   it('gives the device asked for', async () => {
@@ -201,7 +239,7 @@ describe('a bad trace', () => {
     ['a doubled column', 'op,id,bytes,Bytes\n', ':1: the header has two "bytes" columns'],
     ['a resize of an id that is not live', `${CLEAN}r,9,1,\n`, ':7: id "9" is resized, but is not live'],
     ['an absurd maximum', `${CLEAN}e,0,${2 ** 48},\n`, ':7: a buffer may grow to at most 128 TiB'],
-    ['an unknown op', `${CLEAN}\x1b[2J,1,1,0\n`, ':7: op must be a, f, e, r, x or m, received "?[2J"'],
+    ['an unknown op', `${CLEAN}\x1b[2J,1,1,0\n`, ':7: op must be a, f, e, r, l, x, m, h, s or w, received "?[2J"'],
     ['a live id', `${CLEAN}a,1,1,0\n`, ':7: id "1" is allocated again'],
     ['a missing size', `${HEADER}a,0,,0\n`, ':2: bytes is missing'],
     ['a negative size', `${HEADER}a,0,-1,0\n`, ':2: bytes must be a whole number'],

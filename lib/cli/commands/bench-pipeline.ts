@@ -10,7 +10,6 @@ import { RawDriver } from '../raw-driver.js';
 import { formatTable } from '../table.js';
 
 export const benchPipeline: Command = {
-  usage: 'bench pipeline [options]',
   description:
     'Runs a training-shaped loop twice: with raw allocation and blocking copies, then with the cache and prefetch.\nIt needs a GPU.',
   flags: {
@@ -24,8 +23,7 @@ export const benchPipeline: Command = {
   run,
 };
 
-async function run(operands: string[], flags: FlagValues): Promise<number> {
-  if (operands.length > 0) throw new UsageError(`bench pipeline takes no operand, received "${operands[0]}"`);
+async function run(flags: FlagValues): Promise<number> {
   const shape: Shape = {
     steps: wholeNumberFlag(flags, 'steps') ?? 300,
     batchBytes: parseSize(flags.batch ?? '32MiB', '--batch'),

@@ -10,7 +10,6 @@ import { timeSwaps } from '../swap.js';
 import { formatTable } from '../table.js';
 
 export const benchSwap: Command = {
-  usage: 'bench swap [options]',
   description:
     'Puts a pool to sleep and wakes it, and copies as many bytes to and from pinned memory in one piece.\nIt needs a GPU.',
   flags: {
@@ -22,8 +21,7 @@ export const benchSwap: Command = {
   run,
 };
 
-async function run(operands: string[], flags: FlagValues): Promise<number> {
-  if (operands.length > 0) throw new UsageError(`bench swap takes no operand, received "${operands[0]}"`);
+async function run(flags: FlagValues): Promise<number> {
   const bytes = parseSize(flags.size ?? '4GiB', '--size');
   const rounds = wholeNumberFlag(flags, 'rounds') ?? 3;
   if (bytes === 0 || rounds === 0) throw new UsageError('expected --size and --rounds to be above 0');

@@ -62,7 +62,7 @@ interface Report extends BackendInUse {
 }
 
 export const bench: Command = {
-  usage: 'bench [WORKLOAD | FILE]... [options]',
+  operands: '[workload-or-file...]',
   description: [
     'Compares five settings on a hot loop and on traces: all the bundled workloads, unless you name some or give files.',
     "On a GPU it also times the driver's own allocators, and each virtual-memory call.",
@@ -72,7 +72,7 @@ export const bench: Command = {
   run,
 };
 
-async function run(operands: string[], flags: FlagValues): Promise<number> {
+async function run(flags: FlagValues, operands: string[]): Promise<number> {
   ignoreEnvironment();
   const options = allocatorOptions(flags);
   const traces = new Map<string, Trace>();

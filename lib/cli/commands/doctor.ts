@@ -9,7 +9,6 @@ import { ignoreEnvironment } from '../environment.js';
 import { withProgress } from '../progress.js';
 
 export const doctor: Command = {
-  usage: 'doctor [options]',
   description:
     'Shows the binary in use, the driver, the devices and the settings, and what to do about any problem.\nIt fails if an allocation would.',
   flags: {
@@ -20,8 +19,7 @@ export const doctor: Command = {
   run,
 };
 
-async function run(operands: string[], flags: FlagValues): Promise<number> {
-  if (operands.length > 0) throw new UsageError(`doctor takes no operand, received "${operands[0]}"`);
+async function run(flags: FlagValues): Promise<number> {
   const device = wholeNumberFlag(flags, 'device') ?? 0;
   // The settings are reported and not applied, so that a bad one cannot stop the examination.
   ignoreEnvironment();

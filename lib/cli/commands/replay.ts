@@ -4,7 +4,7 @@ import { formatSize, parseSize } from '../../common/size.js';
 import { allocatorOptions, BACKEND_FLAGS, limitWithin, OPTION_FLAGS } from '../allocator-flags.js';
 import { type BackendInUse, describeBackend, findBackend, freeBytes } from '../backend.js';
 import { ampleCapacity } from '../capacity.js';
-import { type Command, type FlagValues, JSON_FLAG, UsageError } from '../command.js';
+import { type Command, type FlagValues, JSON_FLAG } from '../command.js';
 import { formatRatio, formatTime } from '../format.js';
 import { loadTrace, TRACE_FLAGS } from '../load.js';
 import { type AllocatorOptions, driverCalls, isOutOfMemory, Player } from '../player.js';
@@ -33,10 +33,10 @@ interface Report extends BackendInUse {
 }
 
 export const replay: Command = {
-  usage: 'replay FILE [options]',
+  operands: '<file>',
   description: [
     'Runs a trace through the allocator, and fails if it runs out of memory.',
-    'FILE is our CSV, a PyTorch snapshot or profiler trace, or an RMM log, plain or gzipped.',
+    'The file is our CSV, a PyTorch snapshot or profiler trace, or an RMM log, plain or gzipped.',
     'A SIZE is a number of bytes, or has a unit: 512MiB, 1.5GiB.',
   ].join('\n'),
   flags: {
@@ -49,8 +49,7 @@ export const replay: Command = {
   run,
 };
 
-async function run(operands: string[], flags: FlagValues): Promise<number> {
-  if (operands.length !== 1) throw new UsageError(`expected one trace file, received ${operands.length}`);
+async function run(flags: FlagValues, operands: string[]): Promise<number> {
   const capacity = flags.capacity === undefined ? undefined : parseSize(flags.capacity, '--capacity');
   const options = allocatorOptions(flags);
   const backend = findBackend(options);

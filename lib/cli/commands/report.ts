@@ -15,9 +15,9 @@ import { streamsCaveat, streamsInUse } from '../streams.js';
 import { formatTable } from '../table.js';
 
 export const report: Command = {
-  usage: 'report FILE [-o report.html] [options]',
+  operands: '<file>',
   description: [
-    'Replays a trace on the host backend under two settings, and writes one page that works offline.',
+    'Writes one page that works offline, with the run as it was recorded, and replays on the host backend under two settings.',
     'The options give setting A. Setting B is A in the other mode, or A with the changes in --versus:',
     '  --versus virtual-memory=false,split-threshold=512MiB',
   ].join('\n'),
@@ -30,8 +30,7 @@ export const report: Command = {
   run,
 };
 
-async function run(operands: string[], flags: FlagValues): Promise<number> {
-  if (operands.length !== 1) throw new UsageError(`expected one trace file, received ${operands.length}`);
+async function run(flags: FlagValues, operands: string[]): Promise<number> {
   const output = flags.output ?? 'report.html';
   const first = settingOf(flags);
   const second = flags.versus === undefined ? undefined : versusOf(flags, flags.versus);
@@ -45,12 +44,15 @@ async function run(operands: string[], flags: FlagValues): Promise<number> {
     const a = measure('A', first);
     return [a, measure('B', second ?? { ...first, virtualMemory: !a.virtualMemory })];
   });
-  const { file, events, marks } = trace;
+  const { file, events, marks, recorded } = trace;
   const caveat = streamsCaveat(streamsInUse(trace));
   const warnings = [...trace.warnings, ...caveat];
   const { version } = require('../../../package.json');
   const { sizes } = surveyed;
-  writeFileSync(output, renderHtml({ file, version, events, iterations: marks.length, warnings, sizes, outcomes }));
+  writeFileSync(
+    output,
+    renderHtml({ file, version, events, iterations: marks.length, warnings, sizes, recorded, outcomes }),
+  );
   console.log([formatTable(outcomes.map(summarize)), ...caveat, `Wrote ${output}`].join('\n'));
   return 0;
 }

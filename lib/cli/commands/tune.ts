@@ -3,7 +3,7 @@
 import { parseSize } from '../../common/size.js';
 import { allocatorOptions } from '../allocator-flags.js';
 import { PASSES } from '../capacity.js';
-import { type Command, type FlagValues, JSON_FLAG, UsageError } from '../command.js';
+import { type Command, type FlagValues, JSON_FLAG } from '../command.js';
 import { ignoreEnvironment } from '../environment.js';
 import { loadTrace, TRACE_FLAGS } from '../load.js';
 import { withProgress } from '../progress.js';
@@ -11,7 +11,7 @@ import { formatReport, reportOf } from '../tune/report.js';
 import { search } from '../tune/search.js';
 
 export const tune: Command = {
-  usage: 'tune FILE [options]',
+  operands: '<file>',
   description: [
     'Searches both thresholds and both modes for the setting that suits a trace, and fails if none fits.',
     `A setting fits if it completes ${PASSES} passes of the trace, with everything freed in between.`,
@@ -26,8 +26,7 @@ export const tune: Command = {
   run,
 };
 
-async function run(operands: string[], flags: FlagValues): Promise<number> {
-  if (operands.length !== 1) throw new UsageError(`expected one trace file, received ${operands.length}`);
+async function run(flags: FlagValues, operands: string[]): Promise<number> {
   ignoreEnvironment();
   const capacity = flags.capacity === undefined ? undefined : parseSize(flags.capacity, '--capacity');
   const { virtualMemory } = allocatorOptions(flags);

@@ -18,6 +18,8 @@ const STATES: Record<DriverReport['state'], string> = {
 
 const VERDICTS = {
   cuda: 'Allocations will use the GPU.',
+  noModels:
+    'alloc() will use the GPU, but models will fail to load there with an onnxruntime-node that has a problem above.',
   host: 'Allocations will use the host backend: ordinary memory, no GPU.',
   none: 'Allocations will fail here, for the reason above.',
 };
@@ -29,9 +31,17 @@ export function formatReport(report: Report): string {
     `cuda-allocator ${report.version}, Node ${report.node}, ${report.platform}\nBinary: ${report.binary ?? 'unknown'}`,
     formatDriver(report.driver),
     ...report.devices.map(formatDevice),
+    ...report.onnxruntime.map(({ path, version, problem }) =>
+      section(`onnxruntime-node ${version}: ${problem ? 'cannot use' : 'loads a model on'} the GPU`, {
+        Path: path,
+        Problem: problem,
+      }),
+    ),
     `Settings:\n${formatTable(settings.map(({ name, value, source }) => [`  ${name}`, value, source]))}`,
     ...(complaints.length > 0 ? [complaints.join('\n')] : []),
-    VERDICTS[report.backend ?? 'none'],
+    VERDICTS[
+      report.backend && report.onnxruntime.some(({ problem }) => problem) ? 'noModels' : (report.backend ?? 'none')
+    ],
     ...(selfTest ? [formatSelfTest(selfTest, report.devices[selfTest.device])] : []),
   ].join('\n\n');
 }

@@ -8,6 +8,7 @@ import { givenEnvironment } from '../environment.js';
 import { type DeviceReport, examineDevices } from './devices.js';
 import { type DriverReport, examineDriver } from './driver.js';
 import { messageOf } from './message.js';
+import { examineProviders, type ProviderReport } from './provider.js';
 import type { SelfTest } from './self-test.js';
 import { examineSettings, givenOption, type Setting } from './settings.js';
 
@@ -19,6 +20,8 @@ export interface Report {
   binary: string | null;
   driver: DriverReport;
   devices: DeviceReport[];
+  /** Each copy of onnxruntime-node that a program in this folder would load. Empty unless the backend is `cuda`. */
+  onnxruntime: ProviderReport[];
   settings: Setting[];
   warnings: string[];
   /** Where a program's allocations on the chosen device would go, or null if they would throw. */
@@ -43,6 +46,7 @@ export function examine(device: number): Report {
     binary: Object.values(require.cache).find((loaded) => loaded?.exports === native)?.filename ?? null,
     driver,
     devices,
+    onnxruntime: backend === 'cuda' ? examineProviders(device) : [],
     settings,
     warnings: unknownVariables(givenEnvironment),
     backend: settings.some(({ problem }) => problem) ? null : backend,

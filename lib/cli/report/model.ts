@@ -1,5 +1,7 @@
 // What the command hands to the page. Plain JSON, of bounded size whatever the trace.
 
+import type { PoolHistory } from '../trace/history.js';
+
 export interface Report {
   file: string;
   version: string;
@@ -7,6 +9,7 @@ export interface Report {
   iterations: number;
   warnings: readonly string[];
   sizes: SizeClass[];
+  recorded: readonly PoolHistory[];
   outcomes: Outcome[];
 }
 

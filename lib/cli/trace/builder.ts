@@ -1,20 +1,20 @@
-// Turns the events of any format into a Trace: pairs frees with allocations, and keeps one device's share.
+// Turns one device's events, from any format, into a Trace. It pairs frees with allocations.
 
 import { located, quote, TraceError } from './error.js';
+import type { History } from './history.js';
 import { Labels } from './labels.js';
 import { formatCount, LIMITS } from './limits.js';
-import { ALLOC, appendEvent, type Chunk, FAILED, FREE, type Op, type Trace } from './trace.js';
+import { ALLOC, appendEvent, type Chunk, FAILED, FREE, type Op, relabelEvent, type Trace } from './trace.js';
 
 /** How a file names a buffer or a stream. Stream 0 is the default stream. */
 export type Name = number | string;
 
 export class TraceBuilder {
   readonly file: string;
-  readonly #chosenDevice: number | undefined;
-  #device: number | undefined;
-  readonly #otherDevices = new Set<number>();
-  /** Ids live on other devices, because a free need not say which device it is for. */
-  readonly #liveElsewhere = new Set<Name>();
+  /** Only for a trace that says what its pools held. */
+  history: History | undefined;
+  ranOut = false;
+  readonly #liveInFile: { buffers: number };
 
   readonly #chunks: Chunk[] = [];
   readonly #marks: number[] = [];
@@ -24,6 +24,7 @@ export class TraceBuilder {
   readonly #slotBytes: number[] = [];
   readonly #slotLabels: number[] = [];
   readonly #slotStreams: number[] = [];
+  readonly #slotPools: number[] = [];
   /** The index of the event that allocated each slot's buffer. */
   readonly #slotEvents: number[] = [];
   readonly #maxBytes = new Map<number, number>();
@@ -32,25 +33,17 @@ export class TraceBuilder {
   #events = 0;
   #liveBytes = 0;
   #peakLiveBytes = 0;
-  #unknownFrees = 0;
-  #firstUnknownFree = 0;
   #absurdRequest = false;
   #mayUnderstateNeed = false;
 
-  /** Without `device`, keeps the first device that the file allocates on. */
-  constructor(file: string, device?: number) {
+  constructor(file: string, liveInFile: { buffers: number }) {
     this.file = file;
-    this.#chosenDevice = device;
-    this.#device = device;
+    this.#liveInFile = liveInFile;
   }
 
-  alloc(line: number, id: Name, bytes: number, stream: Name, device = 0, label = ''): void {
-    if (this.#live.size + this.#liveElsewhere.size >= LIMITS.liveBuffers) {
+  alloc(line: number, id: Name, bytes: number, stream: Name, label = '', pool = 0): void {
+    if (this.#liveInFile.buffers++ >= LIMITS.liveBuffers) {
       throw new TraceError(this.file, line, `more than ${formatCount(LIMITS.liveBuffers)} buffers are live at once`);
-    }
-    if (!this.#keeps(device)) {
-      this.#liveElsewhere.add(id);
-      return;
     }
     if (this.#live.has(id)) {
       throw new TraceError(this.file, line, `id ${quote(String(id))} is allocated again before it was freed`);
@@ -63,16 +56,22 @@ export class TraceBuilder {
     this.#liveBytes += bytes;
     this.#slotStreams[slot] = this.#streamIndex(line, stream);
     this.#slotEvents[slot] = this.#events;
+    this.#slotPools[slot] = pool;
+    this.history?.noteLabel(pool, label);
     this.#push(line, ALLOC, slot, bytes, this.#slotStreams[slot], this.#slotLabels[slot]);
   }
 
-  /** Says that a live buffer may grow to `bytes`. Returns its slot, unless it is on another device. */
-  mayGrow(line: number, id: Name, bytes: number, device?: number): number | undefined {
-    const elsewhere = device === undefined ? !this.#live.has(id) : device !== this.#device;
-    if (elsewhere && this.#liveElsewhere.has(id)) return undefined;
-    const slot = elsewhere ? undefined : this.#live.get(id);
-    if (slot === undefined)
-      throw new TraceError(this.file, line, `id ${quote(String(id))} is resized, but is not live`);
+  /** This and the next three are for an id that is live. The buffer has the label from its start. */
+  relabel(id: Name, label: string): void {
+    const slot = this.#live.get(id) as number;
+    this.#slotLabels[slot] = this.#labels.indexOf(label);
+    relabelEvent(this.#chunks, this.#slotEvents[slot], this.#slotLabels[slot]);
+    this.history?.noteLabel(this.#slotPools[slot], label);
+  }
+
+  /** Says that a buffer may grow to `bytes`. Returns its slot. */
+  mayGrow(line: number, id: Name, bytes: number): number {
+    const slot = this.#live.get(id) as number;
     if (bytes > LIMITS.maxByteLength) {
       throw new TraceError(this.file, line, `a buffer may grow to at most ${LIMITS.maxByteLength / 2 ** 40} TiB`);
     }
@@ -81,9 +80,8 @@ export class TraceBuilder {
     return slot;
   }
 
-  resize(line: number, id: Name, bytes: number, device?: number): void {
-    const slot = this.mayGrow(line, id, bytes, device);
-    if (slot === undefined) return;
+  resize(line: number, id: Name, bytes: number): void {
+    const slot = this.mayGrow(line, id, bytes);
     this.#liveBytes -= this.#slotBytes[slot];
     this.#push(line, FREE, slot, this.#slotBytes[slot], 0, this.#slotLabels[slot], true);
     this.#need(line, bytes);
@@ -92,39 +90,28 @@ export class TraceBuilder {
     this.#push(line, ALLOC, slot, bytes, this.#slotStreams[slot], this.#slotLabels[slot], true);
   }
 
-  free(line: number, id: Name, device?: number): void {
-    if (device !== undefined && device !== (this.#device ?? device)) {
-      this.#liveElsewhere.delete(id);
-      return;
-    }
-    const slot = this.#live.get(id);
-    if (device === undefined && this.#liveElsewhere.size > 0 && this.#liveElsewhere.delete(id)) {
-      if (slot === undefined) return;
-      throw new TraceError(
-        this.file,
-        line,
-        `id ${quote(String(id))} is live on two devices, and its free names neither`,
-      );
-    }
-    if (slot === undefined) {
-      if (this.#unknownFrees++ === 0) this.#firstUnknownFree = line;
-      return;
-    }
+  free(line: number, id: Name): void {
+    const slot = this.#live.get(id) as number;
+    this.#liveInFile.buffers--;
     this.#live.delete(id);
     this.#spareSlots.push(slot);
     this.#liveBytes -= this.#slotBytes[slot];
     this.#push(line, FREE, slot, this.#slotBytes[slot], 0, this.#slotLabels[slot]);
   }
 
-  failed(line: number, bytes: number, stream: Name, device = 0, label = ''): void {
-    if (!this.#keeps(device)) return;
+  failed(line: number, bytes: number, stream: Name, label = ''): void {
     if (bytes > LIMITS.liveBytes) {
       if (!this.#absurdRequest) this.warn(line, `skipped each failed request above ${LIMITS.liveBytes / 2 ** 40} TiB`);
       this.#absurdRequest = true;
       return;
     }
+    this.ranOut = true;
     this.#need(line, bytes);
     this.#push(line, FAILED, 0, bytes, this.#streamIndex(line, stream), this.#labels.indexOf(label));
+  }
+
+  get events(): number {
+    return this.#events;
   }
 
   get peakLiveBytes(): number {
@@ -133,12 +120,6 @@ export class TraceBuilder {
 
   isLive(id: Name): boolean {
     return this.#live.has(id);
-  }
-
-  /** Picks the device to read, by default the first, for a format that lists each device's events apart. */
-  chooseDevice(devices: readonly number[]): number {
-    for (const device of devices) this.#keeps(device);
-    return this.#device ?? 0;
   }
 
   /** Ends an iteration, unless it is empty. */
@@ -157,18 +138,9 @@ export class TraceBuilder {
   }
 
   finish(): Trace {
-    const others = [...this.#otherDevices].sort((a, b) => a - b).join(', ');
-    if (this.#events === 0) {
-      const where = others ? ` on device ${this.#device} (it has some on device ${others})` : '';
-      throw new TraceError(this.file, null, `the trace has no allocations${where}`);
-    }
-    if (this.#unknownFrees > 0) {
-      const frees = this.#unknownFrees === 1 ? 'a free' : `${formatCount(this.#unknownFrees)} frees, from here on,`;
-      this.warn(this.#firstUnknownFree, `skipped ${frees} of an id that is not live; the trace may start mid-run`);
-    }
-    if (others && this.#chosenDevice === undefined) {
-      this.warn(null, `read device ${this.#device} and left out device ${others}; choose with --trace-device`);
-    }
+    const recorded = this.history?.finish() ?? [];
+    if (recorded.length > 1 && recorded[0].sleeps > 0)
+      this.warn(null, 'its pools took turns to sleep; a replay keeps them all awake in one pool, and so needs more');
     if (this.#labels.overflowed) {
       this.warn(null, `more than ${formatCount(LIMITS.labels)} labels; the later ones are shown as "(other)"`);
     }
@@ -182,15 +154,10 @@ export class TraceBuilder {
       streams: this.#streams.size,
       labels: this.#labels.texts,
       peakLiveBytes: this.#peakLiveBytes,
-      mayUnderstateNeed: this.#mayUnderstateNeed || this.#unknownFrees > 0,
+      mayUnderstateNeed: this.#mayUnderstateNeed,
+      recorded,
       warnings: this.#warnings,
     };
-  }
-
-  #keeps(device: number): boolean {
-    this.#device ??= device;
-    if (device !== this.#device) this.#otherDevices.add(device);
-    return device === this.#device;
   }
 
   #need(line: number, bytes: number): void {
@@ -211,6 +178,7 @@ export class TraceBuilder {
   }
 
   #push(line: number, op: Op, slot: number, bytes: number, stream: number, label: number, resizes = false): void {
+    if (op !== FAILED) this.history?.changeLive(this.#slotPools[slot], op === FREE ? -bytes : bytes);
     appendEvent(this.#chunks, this.#events++, { op, slot, bytes, stream, label, resizes }, line);
   }
 }

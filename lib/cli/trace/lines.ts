@@ -1,11 +1,13 @@
 // Bytes to lines of text, in the encodings and line endings that editors and spreadsheets save.
 
-import { StringDecoder } from 'node:string_decoder';
 import { TraceError } from './error.js';
 import { formatCount, LIMITS } from './limits.js';
 import type { Source } from './source.js';
 
-type Encoding = 'utf8' | 'utf16le' | 'utf16be';
+/** By byte-order mark. Any other file is UTF-8. */
+const ENCODINGS: Record<string, string> = { fffe: 'utf-16le', feff: 'utf-16be' };
+
+const decoderFor = (head: Buffer) => new TextDecoder(ENCODINGS[head.toString('hex', 0, 2)]);
 
 /** `ended` is false only for a last line with no line break, which may have been cut short. */
 export type LineHandler = (text: string, line: number, ended: boolean) => void;
@@ -17,15 +19,22 @@ export function isText(head: Buffer): boolean {
 }
 
 export function headText(head: Buffer): string {
-  return decoder(encodingOf(head))(head);
+  return decoderFor(head).decode(head);
 }
 
 export async function* readText(source: Source): AsyncIterable<string> {
-  const decode = decoder(encodingOf(source.head));
-  for await (const chunk of source.chunks) yield decode(chunk);
+  const decoder = decoderFor(source.head);
+  // Files that were joined have more marks.
+  for await (const chunk of source.chunks) yield decoder.decode(chunk, { stream: true }).replaceAll('\ufeff', '');
 }
 
-export async function readLines(file: string, source: Source, onLine: LineHandler): Promise<void> {
+/** `onLongLine` may throw a better error than that the line is too long. */
+export async function readLines(
+  file: string,
+  source: Source,
+  onLine: LineHandler,
+  onLongLine: (start: string, line: number) => void,
+): Promise<void> {
   let line = 0;
   let rest = '';
   let endedInReturn = false;
@@ -36,6 +45,7 @@ export async function readLines(file: string, source: Source, onLine: LineHandle
     endedInReturn = text.endsWith('\r');
     const lines = (rest + text.replace(/\r\n?/g, '\n')).split('\n');
     if (lines[0].length > LIMITS.rowLength) {
+      onLongLine(lines[0], line + 1);
       throw new TraceError(file, line + 1, `the line is longer than ${formatCount(LIMITS.rowLength)} characters`);
     }
     rest = lines.pop() ?? '';
@@ -46,26 +56,4 @@ export async function readLines(file: string, source: Source, onLine: LineHandle
   }
   // DOS tools end a file with Ctrl-Z.
   if (rest !== '' && rest !== '\x1a') onLine(rest, line + 1, false);
-}
-
-function encodingOf(head: Buffer): Encoding {
-  if (head[0] === 0xff && head[1] === 0xfe) return 'utf16le';
-  if (head[0] === 0xfe && head[1] === 0xff) return 'utf16be';
-  // Without a byte-order mark, ASCII in UTF-16 shows as every other byte being zero.
-  if (head[0] && head[1] === 0 && head[2] && head[3] === 0) return 'utf16le';
-  if (head[0] === 0 && head[1] && head[2] === 0 && head[3]) return 'utf16be';
-  return 'utf8';
-}
-
-/** Node decodes big-endian UTF-16 only when built with ICU, so swap the bytes instead. */
-function decoder(encoding: Encoding): (chunk: Buffer) => string {
-  const text = new StringDecoder(encoding === 'utf8' ? 'utf8' : 'utf16le');
-  let odd = Buffer.alloc(0);
-  const swapped = (chunk: Buffer): Buffer => {
-    const bytes = Buffer.concat([odd, chunk]);
-    const even = bytes.length - (bytes.length % 2);
-    odd = bytes.subarray(even);
-    return bytes.subarray(0, even).swap16();
-  };
-  return (chunk) => text.write(encoding === 'utf16be' ? swapped(chunk) : chunk).replaceAll('\ufeff', '');
 }

@@ -3,6 +3,7 @@
 import { formatSize } from '../../common/size.js';
 import type { Name, TraceBuilder } from './builder.js';
 import { DataError, type Dict, isDict, type Value } from './data.js';
+import type { Devices } from './devices.js';
 import { bad, deviceNumber, handle, list, numberOf, whole } from './fields.js';
 import { formatCount } from './limits.js';
 
@@ -11,8 +12,8 @@ export const PROFILE_KEYS = [
   ...['Device Type', 'Device Id', 'Addr', 'Bytes', 'Total Allocated'],
 ];
 
-/** CUDA's number in PyTorch's `DeviceType`. */
-const CUDA = 1;
+/** In PyTorch's `DeviceType`: the CPU, its two libraries and `meta`. Every other is an accelerator. */
+const NOT_ACCELERATORS = new Set([0, 2, 5, 14]);
 /** Stands for the line of a block that was live before the first event. */
 const BEFORE_PROFILE = 0;
 const EARLY_LABEL = '(allocated before the profile)';
@@ -39,28 +40,32 @@ export function keepsEvent(item: Value, index: number): boolean {
   return index === 0 || !isDict(item) || !('ph' in item) || isMemory(item) || isStep(item);
 }
 
-export function readProfile(root: Value, builder: TraceBuilder): void {
+export function readProfile(root: Value, devices: Devices): void {
   const entries = list(isDict(root) ? root.traceEvents : root, 'traceEvents').filter(isDict);
-  const all = gpuEvents(entries.filter(isMemory));
-  const device = builder.chooseDevice(all.map((event) => event.device));
-  const events = all.filter((event) => event.device === device);
-  if (events.length === 0) return;
+  const byDevice = new Map<number, MemoryEvent[]>();
+  for (const event of gpuEvents(entries.filter(isMemory))) {
+    if (!byDevice.get(event.device)?.push(event)) byDevice.set(event.device, [event]);
+  }
+  const ends = stepEnds(entries);
+  for (const device of devices.wanted(byDevice.keys()))
+    readDevice(byDevice.get(device) ?? [], ends, devices.on(device));
+}
 
+function readDevice(events: MemoryEvent[], ends: number[], builder: TraceBuilder): void {
   const { allocationOf, lostFrees } = pairFrees(events);
   const early = events.filter((event) => event.bytes < 0 && !allocationOf.has(event));
   const unseenBytes = liveBytesBefore(events[0]) + early.reduce((sum, { bytes }) => sum + bytes, 0);
-  if (unseenBytes > 0) builder.alloc(BEFORE_PROFILE, 'unseen', unseenBytes, 0, device, EARLY_LABEL);
-  for (const { line, bytes } of early) builder.alloc(BEFORE_PROFILE, line, -bytes, 0, device, EARLY_LABEL);
+  if (unseenBytes > 0) builder.alloc(BEFORE_PROFILE, 'unseen', unseenBytes, 0, EARLY_LABEL);
+  for (const { line, bytes } of early) builder.alloc(BEFORE_PROFILE, line, -bytes, 0, EARLY_LABEL);
 
-  const ends = stepEnds(entries);
   let step = 0;
   for (const event of events) {
     const { line, bytes, time } = event;
     for (; ends[step] < time; step++) builder.mark();
     const freed = allocationOf.get(event) ?? (bytes < 0 ? event : undefined);
-    if (freed) builder.free(line, freed.line, device);
-    if (event.failed) builder.failed(line, bytes, 0, device);
-    else if (bytes > 0) builder.alloc(line, line, bytes, 0, device);
+    if (freed) builder.free(line, freed.line);
+    if (event.failed) builder.failed(line, bytes, 0);
+    else if (bytes > 0) builder.alloc(line, line, bytes, 0);
   }
   if (step < ends.length) builder.mark();
 
@@ -99,14 +104,15 @@ function gpuEvents(entries: Dict[]): MemoryEvent[] {
     throw new DataError('the profile has no memory events; record it with profile_memory=True');
   }
   const events = entries.flatMap((entry, index) => gpuEvent(entry, index + 1) ?? []);
-  if (events.length === 0) throw new DataError('the profile has memory events, but none on a CUDA device');
+  if (events.length === 0)
+    throw new DataError('the profile has memory events, but none on a GPU or another accelerator');
   return events.sort((a, b) => a.time - b.time);
 }
 
 function gpuEvent({ name, ts, args }: Dict, line: number): MemoryEvent | undefined {
   const where = `memory event ${line}`;
   if (!isDict(args)) throw bad(args, 'args', where, 'a dictionary');
-  if (whole(args['Device Type'], 'Device Type', where) !== CUDA) return undefined;
+  if (NOT_ACCELERATORS.has(whole(args['Device Type'], 'Device Type', where))) return undefined;
   const { Bytes: bytes, Addr: address, 'Total Allocated': total } = args;
   const failed = name === '[OutOfMemory]';
   const time = numberOf(ts);
@@ -115,7 +121,8 @@ function gpuEvent({ name, ts, args }: Dict, line: number): MemoryEvent | undefin
   return {
     line,
     time,
-    device: deviceNumber(args['Device Id'], 'Device Id', where),
+    // A device without an index, as Apple's is, has -1.
+    device: numberOf(args['Device Id']) === -1 ? 0 : deviceNumber(args['Device Id'], 'Device Id', where),
     bytes: isFree ? -whole(-numberOf(bytes), 'Bytes', where) : whole(bytes, 'Bytes', where),
     failed,
     address: address === undefined ? undefined : handle(address, 'Addr', where),

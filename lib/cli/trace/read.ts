@@ -1,8 +1,8 @@
 // Reads a trace from a file, telling its format by content and never by name.
 
-import { TraceBuilder } from './builder.js';
 import { csvFormat } from './csv.js';
 import { DataError, type Value } from './data.js';
+import { Devices } from './devices.js';
 import { TraceError } from './error.js';
 import { isJson, type JsonFilter, parseJson } from './json.js';
 import { headText, isText, readText } from './lines.js';
@@ -23,7 +23,7 @@ const JSON_FILTER: JsonFilter = {
 };
 
 export interface ReadOptions {
-  /** Whose events to keep, in a trace of several devices. By default, the first to allocate. */
+  /** Whose events to keep, in a trace of several devices. By default, one that ran out, or else the fullest. */
   device?: number;
   /** Gets the share of the file read so far. */
   onProgress?: (fraction: number) => void;
@@ -31,32 +31,36 @@ export interface ReadOptions {
 
 /** @throws {TraceError} for anything wrong with the file. */
 export async function readTrace(file: string, options: ReadOptions = {}): Promise<Trace> {
-  const builder = new TraceBuilder(file, options.device);
-  await withSource(file, (source) => readEvents(source, builder), options.onProgress);
-  return builder.finish();
+  const devices = new Devices(file, options.device);
+  await withSource(file, (source) => readEvents(source, devices), options.onProgress);
+  return devices.finish();
 }
 
-async function readEvents(source: Source, builder: TraceBuilder): Promise<void> {
-  const { file } = builder;
+async function readEvents(source: Source, devices: Devices): Promise<void> {
+  const { file } = devices;
   if (source.head.toString('latin1', 0, 4) === 'PK\x03\x04') {
     throw new TraceError(file, null, 'not a trace: a zip archive or a workbook; unpack it, or save it as CSV');
   }
-  if (isPickle(source.head)) return readParsed(parsePickle(source.chunks, SNAPSHOT_FILTER), builder);
+  if (isPickle(source.head)) return readParsed(parsePickle(source.chunks, SNAPSHOT_FILTER), devices);
   if (!isText(source.head)) {
-    throw new TraceError(file, null, 'not a trace: expected CSV text, JSON or a pickle, found other binary data');
+    throw new TraceError(
+      file,
+      null,
+      'not a trace: expected CSV text, JSON or a pickle, found other binary data. UTF-16 needs its byte-order mark',
+    );
   }
   if (isJson(headText(source.head))) {
-    return readParsed(parseJson(withoutProfilerFaults(readText(source)), JSON_FILTER), builder);
+    return readParsed(parseJson(withoutProfilerFaults(readText(source)), JSON_FILTER), devices);
   }
-  await readTable(file, source, [csvFormat(builder), rmmFormat(builder)], (line, text) => builder.warn(line, text));
+  await readTable(file, source, [csvFormat(devices), rmmFormat(devices)], (line, text) => devices.warn(line, text));
 }
 
-async function readParsed(data: Promise<Value>, builder: TraceBuilder): Promise<void> {
+async function readParsed(data: Promise<Value>, devices: Devices): Promise<void> {
   try {
     const root = await data;
-    if (isProfile(root)) readProfile(root, builder);
-    else readSnapshot(root, builder);
+    if (isProfile(root)) readProfile(root, devices);
+    else readSnapshot(root, devices);
   } catch (error) {
-    throw error instanceof DataError ? new TraceError(builder.file, null, error.message) : error;
+    throw error instanceof DataError ? new TraceError(devices.file, null, error.message) : error;
   }
 }

@@ -1,6 +1,7 @@
 // The log of RMM's logging resource adaptor: `Thread,Time,Action,Pointer,Size,Stream`.
 
-import type { Name, TraceBuilder } from './builder.js';
+import type { Name } from './builder.js';
+import type { Devices } from './devices.js';
 import { quote } from './error.js';
 import { columnOf, type Header, type TableFormat } from './table.js';
 import { CellError, isMissing, name, wholeNumber } from './values.js';
@@ -9,15 +10,15 @@ import { CellError, isMissing, name, wholeNumber } from './values.js';
 const LEGACY_STREAM = 1;
 const PER_THREAD_STREAM = 2;
 
-export function rmmFormat(builder: TraceBuilder): TableFormat {
+export function rmmFormat(devices: Devices): TableFormat {
   return {
     required: ['action', 'pointer', 'size'],
     optional: ['stream', 'thread'],
-    open: (header) => rowHandler(builder, header),
+    open: (header) => rowHandler(devices, header),
   };
 }
 
-function rowHandler(builder: TraceBuilder, header: Header): (cells: string[], line: number) => void {
+function rowHandler(devices: Devices, header: Header): (cells: string[], line: number) => void {
   const titles = ['action', 'pointer', 'size', 'stream', 'thread'];
   const [actionCell, pointerCell, sizeCell, streamCell, threadCell] = titles.map((title) => columnOf(header, title));
 
@@ -33,17 +34,17 @@ function rowHandler(builder: TraceBuilder, header: Header): (cells: string[], li
     switch (actionCell(cells).trim().toLowerCase()) {
       case 'allocate': {
         const pointer = address(pointerCell(cells), 'pointer');
-        if (pointer !== 0) builder.alloc(line, pointer, bytes(cells), stream(cells));
-        else if (bytes(cells) > 0) builder.failed(line, bytes(cells), stream(cells));
+        if (pointer !== 0) devices.on().alloc(line, pointer, bytes(cells), stream(cells));
+        else if (bytes(cells) > 0) devices.on().failed(line, bytes(cells), stream(cells));
         return;
       }
       case 'free': {
         const pointer = address(pointerCell(cells), 'pointer');
-        if (pointer !== 0) builder.free(line, pointer);
+        if (pointer !== 0) devices.free(line, pointer);
         return;
       }
       case 'allocate failure':
-        return builder.failed(line, bytes(cells), stream(cells));
+        return devices.on().failed(line, bytes(cells), stream(cells));
       default:
         throw new CellError(`action must be allocate, free or allocate failure, received ${quote(actionCell(cells))}`);
     }

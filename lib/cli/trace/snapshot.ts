@@ -3,6 +3,7 @@
 import { formatSize } from '../../common/size.js';
 import type { Name, TraceBuilder } from './builder.js';
 import { DataError, type Dict, type Filter, isDict, type Value } from './data.js';
+import type { Devices } from './devices.js';
 import { bad, deviceNumber, dicts, handle, list, numberOf, whole } from './fields.js';
 import { keepTellingFrame, labelOf } from './frames.js';
 import { formatCount, LIMITS } from './limits.js';
@@ -35,7 +36,7 @@ interface Block {
   readonly label: string;
 }
 
-export function readSnapshot(root: Value, builder: TraceBuilder): void {
+export function readSnapshot(root: Value, devices: Devices): void {
   // `torch.cuda.memory_snapshot()` gives the segments alone.
   const snapshot = Array.isArray(root) && isDict(root[0]) && root[0].blocks ? { segments: root } : root;
   if (!isDict(snapshot) || !(snapshot.segments ?? snapshot.device_traces)) {
@@ -47,16 +48,25 @@ export function readSnapshot(root: Value, builder: TraceBuilder): void {
   if (traces.length > LIMITS.device + 1) throw new DataError(`more than ${formatCount(LIMITS.device + 1)} devices`);
   const segments = dicts(snapshot.segments, 'segments');
   const blocks = liveAtEnd(segments);
-  const device = builder.chooseDevice([...tracedDevices(traces), ...[...blocks.keys()].sort((a, b) => a - b)]);
-  const entries = dicts(traces[device], `the trace of device ${device}`);
-
-  const early = [...liveAtStart(entries, blocks.get(device) ?? new Map())].sort(([a], [b]) => Number(a) - Number(b));
-  for (const [address, { bytes, stream, label }] of early) {
-    builder.alloc(BEFORE_TRACE, address, bytes, stream, device, label);
+  const segmentsOf = new Map<number, Dict[]>();
+  for (const segment of segments) {
+    const device = Number(segment.device ?? 0);
+    if (!segmentsOf.get(device)?.push(segment)) segmentsOf.set(device, [segment]);
   }
-  play(entries, device, builder);
+  // A pickle can use one long list for every device, so each list is read once.
+  const read = new Set<Value>();
+  for (const device of devices.wanted([...tracedDevices(traces), ...blocks.keys()])) {
+    const entries = read.has(traces[device]) ? [] : dicts(traces[device], `the trace of device ${device}`);
+    read.add(traces[device]);
+    readDevice(entries, blocks.get(device) ?? new Map(), segmentsOf.get(device) ?? [], devices.on(device));
+  }
+}
 
-  const own = segments.filter((segment) => Number(segment.device ?? 0) === device);
+function readDevice(entries: Dict[], atEnd: Map<Name, Block>, own: Dict[], builder: TraceBuilder): void {
+  const early = [...liveAtStart(entries, atEnd)].sort(([a], [b]) => Number(a) - Number(b));
+  for (const [address, { bytes, stream, label }] of early) builder.alloc(BEFORE_TRACE, address, bytes, stream, label);
+  play(entries, builder);
+
   const reserved = reservedBefore(entries, own);
   const reason = whyPeakIsMissing(entries, reserved, builder.peakLiveBytes);
   // A history with nothing live or reserved before it is whole, however short.
@@ -70,7 +80,6 @@ export function readSnapshot(root: Value, builder: TraceBuilder): void {
 }
 
 function tracedDevices(traces: Value[]): number[] {
-  // A pickle can use one long list for every device.
   const traced = new Set([...new Set(traces)].filter((each) => list(each, "a device's trace").some(isEvent)));
   return traces.flatMap((each, device) => (traced.has(each) ? [device] : []));
 }
@@ -135,7 +144,7 @@ function liveAtStart(entries: Dict[], atEnd: Map<Name, Block>): Map<Name, Block>
   return live;
 }
 
-function play(entries: Dict[], device: number, builder: TraceBuilder): void {
+function play(entries: Dict[], builder: TraceBuilder): void {
   let lostFrees = 0;
   for (const [index, entry] of entries.entries()) {
     const line = index + 1;
@@ -143,17 +152,17 @@ function play(entries: Dict[], device: number, builder: TraceBuilder): void {
     if (typeof entry.action !== 'string') throw bad(entry.action, 'action', where, 'text');
     if (entry.action === 'oom') {
       const { bytes, stream, label } = request(entry, where);
-      builder.failed(line, bytes, stream, device, label);
+      builder.failed(line, bytes, stream, label);
     } else if (isEvent(entry)) {
       const address = handle(entry.addr, 'addr', where);
       // PyTorch logs a free twice, when it is requested and when it completes. The first entry counts.
       if (builder.isLive(address)) {
-        builder.free(line, address, device);
+        builder.free(line, address);
         if (entry.action === 'alloc') lostFrees++;
       }
       if (entry.action !== 'alloc') continue;
       const { bytes, stream, label } = request(entry, where);
-      builder.alloc(line, address, bytes, stream, device, label);
+      builder.alloc(line, address, bytes, stream, label);
     }
   }
   if (lostFrees > 0) {

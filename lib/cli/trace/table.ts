@@ -2,8 +2,9 @@
 
 import { CellSplitter } from './cells.js';
 import { TraceError } from './error.js';
+import { isJson } from './json.js';
 import { formatCount, LIMITS } from './limits.js';
-import { readLines } from './lines.js';
+import { type LineHandler, readLines } from './lines.js';
 import type { Source } from './source.js';
 import { CellError } from './values.js';
 
@@ -35,12 +36,26 @@ export async function readTable(file: string, source: Source, formats: TableForm
   let body: Body | undefined;
   let blank = true;
   let nearMiss: TraceError | undefined;
+  let json: TraceError | undefined;
   const columns = formats.map(({ required }) => required.join(', ')).join(' or ');
   const noHeader = (): TraceError =>
-    nearMiss ?? new TraceError(file, null, `not a trace: found no header with the columns ${columns}`);
+    json ?? nearMiss ?? new TraceError(file, null, `not a trace: found no header with the columns ${columns}`);
 
-  await readLines(file, source, (text, line, ended) => {
+  const checkNotJson = (text: string, line: number): void => {
+    if (body || line === 1 || !isJson(text)) return;
+    json ??= new TraceError(
+      file,
+      line,
+      'JSON begins here, below other text. JSON has no comments, so remove the lines above',
+    );
+  };
+  const onLongLine = (start: string, line: number): void => {
+    checkNotJson(start, line);
+    if (json && !body) throw json;
+  };
+  const onLine: LineHandler = (text, line, ended) => {
     if (body) return body.push(text, line, ended);
+    checkNotJson(text, line);
     if (line > LIMITS.linesAboveHeader + 1) throw noHeader();
     blank &&= text.trim() === '';
     for (const delimiter of DELIMITERS) {
@@ -51,7 +66,8 @@ export async function readTable(file: string, source: Source, formats: TableForm
         if (missing.length === 0) body ??= new Body(file, line, { names, delimiter }, format, warn);
       }
     }
-  });
+  };
+  await readLines(file, source, onLine, onLongLine);
   if (!body) throw blank ? new TraceError(file, null, 'the file is empty') : noHeader();
   body.end();
 }

@@ -1,5 +1,7 @@
 // A trace in memory, whatever format it came from.
 
+import type { PoolHistory } from './history.js';
+
 export const ALLOC = 0;
 export const FREE = 1;
 /** A request that failed when it was recorded: memory the program needed at that point, but never held. */
@@ -52,6 +54,8 @@ export interface Trace {
   /** The file lacks part of what the program held, so its real peak may be higher. A warning says why. */
   readonly mayUnderstateNeed: boolean;
   readonly warnings: readonly string[];
+  /** What the pools really held, if the file says. Where there are several, the first entry is their sum. */
+  readonly recorded: readonly PoolHistory[];
 }
 
 /** The chunk that holds an event. Events are counted from 0. */
@@ -90,6 +94,10 @@ export function appendEvent(chunks: Chunk[], count: number, event: TraceEvent, l
   chunk.label[i] = event.label;
   chunk.resizes[i] = Number(event.resizes);
   chunk.line[i] = line;
+}
+
+export function relabelEvent(chunks: Chunk[], index: number, label: number): void {
+  chunks[index >>> CHUNK_BITS].label[placeInChunk(index)] = label;
 }
 
 function emptyChunk(): Chunk {

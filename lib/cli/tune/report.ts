@@ -127,6 +127,20 @@ function formatResults({ results, recommendation, peakRequestedBytes }: Report):
   return formatTable([['', 'mode', 'split', 'recycle', 'smallest device', 'reserved', 'driver calls'], ...rows], 2);
 }
 
+/** Names a setting that beats the recommended defaults in both respects, if there is one. */
+function betterThanDefaults({ results, recommendation }: Report): string {
+  const { smallestDeviceBytes = 0, driverCalls = 0 } = recommendation ?? {};
+  const better = results.find(
+    (row) => row.smallestDeviceBytes < smallestDeviceBytes && (row.driverCalls ?? Infinity) < (driverCalls ?? 0),
+  );
+  if (!better) return '';
+  const { virtualMemory, splitThreshold, recycleThreshold } = better.options;
+  return (
+    `\nOn this trace, ${virtualMemory ? 'virtual memory' : 'segments'} with split ${splitThreshold} and recycle ` +
+    `${recycleThreshold} needed less memory and fewer driver calls. That may not hold for other inputs.`
+  );
+}
+
 function formatVerdict(report: Report): string {
   const { recommendation, capacityBytes, passes } = report;
   if (!recommendation) return formatShortfall(report);
@@ -141,7 +155,7 @@ function formatVerdict(report: Report): string {
   const variables = Object.entries(environment).map(([name, value]) => `${name}=${value}`);
   return [
     isDefault
-      ? `The defaults are best: their replay ${fit}.\nIf the program sets something else, remove that, or use:`
+      ? `The defaults are enough: their replay ${fit}.${betterThanDefaults(report)}\nIf the program sets something else, remove that, or use:`
       : `Recommended: the setting marked >, whose replay ${fit}.\nBefore the first allocation:`,
     `  configure({ ${code.join(', ')} });`,
     'or in the environment:',

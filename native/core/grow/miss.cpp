@@ -81,6 +81,7 @@ Block* Miss::serveWithRoom() {
   if (Block* block = reuse_.fromFinishedWork()) return block;
   if (Block* block = reuse_.fromIdleStreams()) return block;
   if (Block* block = reuse_.fromNewlyClean()) return block;
+  if (Block* block = reuse_.fromGapsInWeights()) return block;
   // Giving back as much as it may take keeps the pool from growing past memory that is only waiting to go.
   releaser_.run(Fate::Undo, request_.size());
   releaser_.run(Fate::Release, request_.size());

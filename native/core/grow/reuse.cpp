@@ -22,6 +22,13 @@ Block* Reuse::takeFit() {
   return serveFromSpan(*state, request_, layout.claimSpan(span.first, span.begin, span.end), span.end);
 }
 
+Block* Reuse::fromGapsInWeights() {
+  const auto state = state_.lock();
+  if (!policy::fillsGapsInWeights(request_.sizeClass, state->accounts.held())) return nullptr;
+  Block* own = state->takeCached(request_.lane, SizeClass::Lasting, request_.bytes, FreeIndex::kQuickProbes);
+  return own ? own : state->takeClean(request_.lane, SizeClass::Lasting, request_.bytes, FreeIndex::kQuickProbes);
+}
+
 Block* Reuse::fromAnyFit() {
   const auto state = state_.lock();
   state->layout.moveFree(state->layout.lanes[kCleanLane], request_.lane);

@@ -23,6 +23,9 @@ class Reuse {
   // Whatever another thread has made clean since the last look.
   Block* fromNewlyClean();
 
+  // What a tiny model's weights have left of their pages.
+  Block* fromGapsInWeights();
+
   // These are for a shortage. They put all clean memory into this stream's lane, where it merges.
   Block* fromAnyFit();
   Block* fromOtherClasses();

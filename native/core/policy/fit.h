@@ -49,6 +49,11 @@ inline SizeClasses usableBy(SizeClass request, bool lastResort = false) {
   return request == Large ? SizeClasses{Medium, Large} : SizeClasses{request};
 }
 
+// A page of their own for small requests would be a good part of a tiny model's memory.
+inline bool fillsGapsInWeights(SizeClass request, Bytes held) {
+  return request == SizeClass::Small && held <= 8 * kMiB;
+}
+
 // The smallest block that fits. A whole block is not split, so it serves only a request that wastes at most an eighth.
 CUDA_ALLOCATOR_INLINE inline Block* findFit(const Lane& lane, SizeClass sizeClass, Bytes size, unsigned probes) {
   if (sizeClass >= SizeClass::Recycled) return nullptr;

@@ -115,6 +115,8 @@ std::optional<Bytes> Releaser::runOne(Fate fate) {
   }
   if (released) owner_.released(size);
 
+  const auto tell = [](PoolOwner* owner) { owner->holdingChanged(); };
+  const std::unique_ptr<PoolOwner, decltype(tell)> onceUnlocked(released ? &owner_ : nullptr, tell);
   const auto state = state_.lock();
   state.notify();
   setBlocked(state->accounts, *entry, false);

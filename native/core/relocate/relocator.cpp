@@ -42,6 +42,7 @@ void Relocator::relocate(const Turn& /*turn*/, Work work) {
     }
     self->maintenance_.wakeIfNeeded();
     self->timers_.start();
+    self->owner_.holdingChanged();
   };
   const std::unique_ptr<Relocator, decltype(tidyUp)> howeverItEnds(this, tidyUp);
   Relocation relocation(state_, releaser_, owner_);
@@ -162,6 +163,7 @@ void Relocator::finishSleep(const Turn& turn) {
     }
   });
   state_.lock()->accounts.countSwap(false, Clock::now() - start);
+  owner_.holdingChanged();
 }
 
 void Relocator::wake() {

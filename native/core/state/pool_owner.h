@@ -18,6 +18,8 @@ class PoolOwner {
   virtual std::weak_ptr<void> lifetime() = 0;
   // A backing has gone back to the driver.
   virtual void released(Bytes size) noexcept = 0;
+  // Its counters now show that memory has gone back, or that it has been compacted, has slept or has woken.
+  virtual void holdingChanged() noexcept = 0;
   // These two concern the process's other pools on the same device.
   virtual Reclaimed reclaimFromOtherPools(Bytes wanted) = 0;
   virtual Bytes releasableInOtherPools() = 0;

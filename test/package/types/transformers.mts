@@ -15,5 +15,9 @@ await model.dispose();
 const whole = await AutoModel.from_pretrained('./model', attach({ allocator, device: 'cpu', dtype: 'fp32' }));
 await whole.dispose();
 
+// @ts-expect-error: a slip beside a right option
+export const slip = () => attach({ session_options: { logSeverityLevel: 4, intraOpNumThread: 1 } });
+// @ts-expect-error: it takes a number
+export const wrongType = () => attach({ session_options: { intraOpNumThreads: '1' } });
 // @ts-expect-error: transformers.js has no such `dtype`
 export const misuse = () => AutoModel.from_pretrained('./model', attach({ dtype: 'fp7' }));

@@ -22,6 +22,18 @@ export const COUNT_AXIS: uPlot.Axis = {
   values: (_, ticks) => ticks.map((tick) => compact.format(tick)),
 };
 
+export const SECONDS_AXIS: uPlot.Axis = { ...AXIS, size: 32, values: (_, ticks) => ticks.map((tick) => `${tick} s`) };
+
+/** Bytes, drawn as steps. With an `align` of 1 a level lasts until the next point, and with -1 since the one before. */
+export const area = (label: string, stroke: string, fill: string, align: 1 | -1 = 1): uPlot.Series => ({
+  label,
+  stroke,
+  fill,
+  paths: uPlot.paths.stepped?.({ align }),
+  points: { show: false },
+  value: (_, bytes) => (bytes == null ? '–' : formatSize(bytes)),
+});
+
 export function chart(
   height: number,
   options: Omit<uPlot.Options, 'width' | 'height'>,

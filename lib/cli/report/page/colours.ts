@@ -3,6 +3,8 @@
 import type { Outcome } from '../model.js';
 
 export const LIVE = '#3b78c3';
+export const LIVE_FILL = '#9dbfe6';
+export const ASLEEP = '#e4e0f2';
 export const CACHED = '#f6d9a8';
 export const RESERVED = '#c77c11';
 export const PENDING = '#a9b0ba';

@@ -4,6 +4,7 @@ import type { Outcome, Report } from '../model.js';
 import { addressMap, mapScale } from './address-map.js';
 import { paletteOf } from './colours.js';
 import { type Child, element } from './dom.js';
+import { recordedPool } from './recorded.js';
 import { sizesChart } from './sizes.js';
 import { describeMoment, holdersTable, outcomeCard } from './tables.js';
 import { counted, formatSize, settingName } from './text.js';
@@ -20,7 +21,7 @@ function section(title: string, note: string, columns: Child[]): HTMLElement {
 }
 
 function column(title: string, ...content: Child[]): HTMLElement {
-  return element('div', '', element('h3', '', title), ...content);
+  return element('div', '', element('h3', '', element('bdi', '', title)), ...content);
 }
 
 function header({ file, events, iterations, warnings }: Report): HTMLElement {
@@ -32,14 +33,14 @@ function header({ file, events, iterations, warnings }: Report): HTMLElement {
     element(
       'p',
       'note',
-      `${length}, replayed on the host backend (ordinary memory, no GPU). A CUDA context and other processes are not counted.`,
+      `${length}. Replays run on the host backend (ordinary memory, no GPU). A CUDA context and other processes are not counted.`,
     ),
     ...warnings.map((warning) => element('p', 'warning', warning)),
   );
 }
 
 function page(report: Report): HTMLElement {
-  const { outcomes, sizes } = report;
+  const { outcomes, sizes, recorded } = report;
   const each = (content: (outcome: Outcome) => Child[]): Child[] =>
     outcomes.map((outcome, index) => column(settingName(outcome, index), ...content(outcome)));
   const palette = paletteOf(outcomes);
@@ -50,9 +51,18 @@ function page(report: Report): HTMLElement {
     'main',
     '',
     header(report),
+    ...(recorded.length === 0
+      ? []
+      : [
+          section(
+            'The run as recorded',
+            'What each pool really held on the device, by time. Everything below this is a replay.',
+            recorded.map((pool) => column(pool.name, ...recordedPool(pool))),
+          ),
+        ]),
     element('div', 'columns', ...outcomes.map(outcomeCard)),
     section(
-      'Memory over time',
+      'Memory over the replay',
       `By event: an allocation or a free. ${sampling}Drag to zoom, and double-click to go back.`,
       each((outcome) => [timelineChart(outcome, report)]),
     ),

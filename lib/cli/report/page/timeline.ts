@@ -1,9 +1,9 @@
 // Live and reserved memory over the trace. Both settings share their scales, cursor and zoom.
 
-import uPlot from 'uplot';
+import type uPlot from 'uplot';
 import type { Outcome, Report } from '../model.js';
-import { BYTES_AXIS, COUNT_AXIS, chart } from './chart.js';
-import { CACHED, FAILURE, INK, LIVE, RESERVED } from './colours.js';
+import { area, BYTES_AXIS, COUNT_AXIS, chart } from './chart.js';
+import { CACHED, FAILURE, INK, LIVE, LIVE_FILL, RESERVED } from './colours.js';
 import { formatCount, formatSize } from './text.js';
 
 /** A limit further above the data than this would flatten it. */
@@ -15,14 +15,7 @@ export function timelineChart(outcome: Outcome, { events, outcomes }: Report): H
     limit && (failure || limit <= needed * LIMIT_IN_VIEW) ? limit : 0,
   );
   const top = Math.max(needed, ...limits) * 1.12;
-  const area = (label: string, stroke: string, fill: string): uPlot.Series => ({
-    label,
-    stroke,
-    fill,
-    paths: uPlot.paths.stepped?.({ align: outcome.timeline.eventsPerPoint === 1 ? 1 : -1 }),
-    points: { show: false },
-    value: (_, bytes) => (bytes == null ? '–' : formatSize(bytes)),
-  });
+  const align = outcome.timeline.eventsPerPoint === 1 ? 1 : -1;
   // A replay that stopped early gets an empty last point, so that both charts span the whole trace.
   const { timeline } = outcome;
   const padded = (values: number[], last: number | null): (number | null)[] =>
@@ -35,8 +28,8 @@ export function timelineChart(outcome: Outcome, { events, outcomes }: Report): H
       cursor: { y: false, sync: { key: 'timeline' } },
       series: [
         { label: 'Event', value: (_, event) => (event == null ? '–' : formatCount(event)) },
-        area('Reserved', RESERVED, CACHED),
-        area('Live', LIVE, '#9dbfe6'),
+        area('Reserved', RESERVED, CACHED, align),
+        area('Live', LIVE, LIVE_FILL, align),
       ],
       hooks: { draw: [(plot) => annotate(plot, outcome)] },
     },
