@@ -21,6 +21,12 @@ Block* Pool::allocate(Bytes bytes, const std::shared_ptr<Stream>& stream) {
   return hit ? hit : serveMiss(bytes, stream);
 }
 
+Block* Pool::allocateScratch(Bytes bytes, const std::shared_ptr<Stream>& stream) {
+  if (handlesKeepBytes_ || stream) return allocate(bytes, stream);
+  Block* hit = takeCached(bytes, nullptr);
+  return hit ? hit : serveMiss(bytes, nullptr, {.prefersHome = true});
+}
+
 Block* Pool::allocateLasting(Bytes bytes, const std::shared_ptr<Stream>& stream) {
   return serveMiss(bytes, stream, {.forGraph = isForGraph(stream), .lasting = true});
 }

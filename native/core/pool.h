@@ -27,6 +27,9 @@ class Pool {
   // Throws OutOfMemory, PoolClosed, WrongState or BackendError, and then has lost nothing but cache.
   Block* allocate(Bytes bytes, const std::shared_ptr<Stream>& stream);
 
+  // For a block that is about to be written all over. Where an alias has pages of its own, those would be faulted in
+  // each time, so it is stitched only if memory is short.
+  Block* allocateScratch(Bytes bytes, const std::shared_ptr<Stream>& stream);
   // For a block that is known to live long.
   Block* allocateLasting(Bytes bytes, const std::shared_ptr<Stream>& stream);
   // A block that resize() can grow to `maxBytes` at the same address. Without virtual memory it takes them all at once.
@@ -133,7 +136,8 @@ class Pool {
       if (Block* block = state->takeCached(*lane, sizeClass, bytes, FreeIndex::kQuickProbes)) [[likely]]
         return block;
       if (Block* block = state->takeCleanOnHit(*lane, sizeClass, bytes)) return block;
-      if (state->aliases.mappings == 0 || !policy::isStitched(sizeClass)) return nullptr;
+      if (!policy::isStitched(sizeClass)) return state->takeGapInWeights(*lane, sizeClass, bytes);
+      if (state->aliases.mappings == 0) return nullptr;
     }
     return takeFromAlias(bytes, stream);
   }

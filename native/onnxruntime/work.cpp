@@ -33,7 +33,8 @@ Work* Work::current() { return SessionThreads::current() ? SessionThreads::curre
 
 Block* Work::allocate(ManagedPool& pool, Bytes bytes, const std::shared_ptr<Stream>& stream) {
   const auto take = [&] {
-    return kind_ == Kind::Load ? pool.allocateLasting(bytes, stream, *label()) : pool.allocate(bytes, stream, *label());
+    return kind_ == Kind::Load ? pool.allocateLasting(bytes, stream, *label())
+                               : pool.allocateScratch(bytes, stream, *label());
   };
   // Work that has gone beyond the limit is only on its way to failing.
   Block* block = wentBeyondLimit_ ? take() : RunShortage::serve(use_, pool, bytes, take);

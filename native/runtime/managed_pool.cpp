@@ -69,6 +69,12 @@ void ManagedPool::holdingChanged() noexcept {
   });
 }
 
+Block* ManagedPool::allocateScratch(Bytes bytes, const std::shared_ptr<Stream>& stream, std::string_view label) {
+  Block* block = Pool::allocateScratch(bytes, stream);
+  if (recorded()) record(*block, {bytes, ordinal, id, stream.get(), label});
+  return block;
+}
+
 Block* ManagedPool::allocateLasting(Bytes bytes, const std::shared_ptr<Stream>& stream, std::string_view label) {
   Block* block = Pool::allocateLasting(bytes, stream);
   if (recorded()) record(*block, {bytes, ordinal, id, stream.get(), label});

@@ -36,6 +36,7 @@ class ManagedPool final : private PoolOwner, public Pool {
       record(*block, {bytes, ordinal, id, stream.get(), label});
     return block;
   }
+  Block* allocateScratch(Bytes bytes, const std::shared_ptr<Stream>& stream, std::string_view label);
   Block* allocateLasting(Bytes bytes, const std::shared_ptr<Stream>& stream, std::string_view label);
   Block* allocateResizable(Bytes bytes, Bytes maxBytes, const std::shared_ptr<Stream>& stream,
                            std::string_view label = {});

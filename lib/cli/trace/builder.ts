@@ -140,7 +140,7 @@ export class TraceBuilder {
   finish(): Trace {
     const recorded = this.history?.finish() ?? [];
     if (recorded.length > 1 && recorded[0].sleeps > 0)
-      this.warn(null, 'its pools took turns to sleep; a replay keeps them all awake in one pool, and so needs more');
+      this.warn(null, 'its pools took turns to sleep; a replay keeps them all awake in one pool, and so may need more');
     if (this.#labels.overflowed) {
       this.warn(null, `more than ${formatCount(LIMITS.labels)} labels; the later ones are shown as "(other)"`);
     }

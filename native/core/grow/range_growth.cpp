@@ -116,7 +116,8 @@ std::optional<policy::Stitch> RangeGrowth::planStitch(const PoolState& state, co
                                                       Bytes unmapped) const {
   const policy::Situation now = situation(state);
   // A retaining pool drops no alias, so past their bound it makes one only if it must.
-  const bool reluctant = state.retaining && policy::hasTooManyAliases(state.aliases, state.backings);
+  const bool reluctant =
+      request_.extras.prefersHome || (state.retaining && policy::hasTooManyAliases(state.aliases, state.backings));
   if (effort_ == Effort::Quick && lacking_ == 0 && (reluctant || policy::overBudget(unmapped, now) == 0))
     return std::nullopt;
   policy::Stitch stitch = policy::planStitch(free, state.backings, std::move(begun), request_.size(), page_);

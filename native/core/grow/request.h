@@ -11,8 +11,9 @@ struct Extras {
   Block* extends = nullptr;  // or the live block that the requested bytes are to be added to
   Bytes newLength = 0;       // of that block
   CustomSegment* custom = nullptr;
-  bool forGraph = false;  // its stream is capturing
-  bool lasting = false;   // it is known to live long
+  bool forGraph = false;     // its stream is capturing
+  bool lasting = false;      // it is known to live long
+  bool prefersHome = false;  // it is stitched only if memory is short
 };
 
 struct Request {

@@ -23,10 +23,7 @@ Block* Reuse::takeFit() {
 }
 
 Block* Reuse::fromGapsInWeights() {
-  const auto state = state_.lock();
-  if (!policy::fillsGapsInWeights(request_.sizeClass, state->accounts.held())) return nullptr;
-  Block* own = state->takeCached(request_.lane, SizeClass::Lasting, request_.bytes, FreeIndex::kQuickProbes);
-  return own ? own : state->takeClean(request_.lane, SizeClass::Lasting, request_.bytes, FreeIndex::kQuickProbes);
+  return state_.lock()->takeGapInWeights(request_.lane, request_.sizeClass, request_.bytes);
 }
 
 Block* Reuse::fromAnyFit() {

@@ -16,6 +16,12 @@ Block* PoolState::takeClean(Lane& lane, SizeClass sizeClass, Bytes bytes, unsign
   return makeLive(lane, layout.cutFront(clean, fit, size), bytes);
 }
 
+Block* PoolState::takeGapInWeights(Lane& lane, SizeClass sizeClass, Bytes bytes) {
+  if (!policy::fillsGapsInWeights(sizeClass, accounts.held())) return nullptr;
+  Block* own = takeCached(lane, SizeClass::Lasting, bytes, FreeIndex::kQuickProbes);
+  return own ? own : takeClean(lane, SizeClass::Lasting, bytes, FreeIndex::kQuickProbes);
+}
+
 Devices usersOf(Guarded<PoolState>& guarded) {
   const auto state = guarded.lock();
   if (!state->memory) return {};

@@ -35,6 +35,7 @@ struct PoolState {
   // Null for a stream whose miss would first take all the clean memory, or give up its own.
   Block* takeCleanOnHit(Lane& lane, SizeClass sizeClass, Bytes bytes);
   Block* takeClean(Lane& lane, SizeClass sizeClass, Bytes bytes, unsigned probes);
+  Block* takeGapInWeights(Lane& lane, SizeClass sizeClass, Bytes bytes);
 
   CUDA_ALLOCATOR_INLINE Block* makeLive(Lane& lane, Block* block, Bytes bytes) noexcept {
     return countLive(lane, block, bytes, bytes == 0 ? 0 : backings.hold(*block));
