@@ -12,6 +12,7 @@ step npm run build
 step npm run prebuilds
 step npm run test:package -- contents tarball addon runtimes emulated plain-pack
 step bash scripts/sanitize/memory.sh --long
+step bash scripts/check-libtorch-header.sh
 step npm run test:python
 step npm run gpu-check:bundle
 step bash scripts/gpu-check/rehearse.sh

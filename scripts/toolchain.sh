@@ -16,6 +16,7 @@ case ${1:-} in
     export CONDA_OVERRIDE_CUDA=13.0
     spec=(--no-deps libtorch=2.10.0=cuda130_mkl_hb2e6204_303 libprotobuf=6.33.5 libabseil=20260107 fmt=12.1 libzlib
       sleef=3.9 llvm-openmp libstdcxx libgcc libgomp) ;;
+  libtorch-newest) spec=(--no-deps 'libtorch=2.14.1=cpu_*' fmt=12.1) ;; # its headers include CUDA's
   pytorch)
     export CONDA_OVERRIDE_CUDA=12.9
     spec=(--no-deps {pytorch,libtorch}'=2.10.0=cuda129_mkl_*_303' libprotobuf=6.33.5 libabseil=20260107 fmt=12.1 libzlib

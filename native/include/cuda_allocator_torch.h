@@ -1,4 +1,5 @@
-// Makes cuda-allocator's pools libtorch's CUDA allocator. It needs C++17, and libtorch 2.10 or later with CUDA.
+// Makes cuda-allocator's pools libtorch's CUDA allocator. It needs libtorch 2.10 or later with CUDA, and the C++ that
+// libtorch does: C++17, or C++20 from libtorch 2.14.
 //
 //   cuda_allocator_torch::install(cuda_allocator_api_from_value(env, value));
 #ifndef CUDA_ALLOCATOR_TORCH_H_

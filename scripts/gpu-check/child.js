@@ -8,7 +8,9 @@ const { parseRows } = require('./rows.js');
  * @typedef {object} Step
  * @property {string} question Stands in the table if the step does not get to answer.
  * @property {string[]} command
- * @property {number} seconds
+ * @property {number} seconds The most that it gets, if the run has that much left.
+ * @property {number} [leastSeconds] With less, it is not begun.
+ * @property {(seconds: number) => string[]} [argumentsFor] For a program that shares out its own time.
  * @property {(stdout: string) => Row[]} [rowsOf] For a program that does not print rows itself.
  */
 

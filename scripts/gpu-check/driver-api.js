@@ -82,6 +82,8 @@ const FUNCTIONS = [
   'CUresult cuIpcCloseMemHandle(CUdeviceptr address)',
   'CUresult cuStreamCreate(_Out_ CUstream *stream, unsigned int flags)',
   'CUresult cuStreamQuery(CUstream stream)',
+  'CUresult cuStreamGetCtx(CUstream stream, _Out_ CUcontext *context)',
+  'CUresult cuStreamGetId(CUstream stream, _Out_ unsigned long long *id)',
   'CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned int flags)',
   'CUresult cuStreamIsCapturing(CUstream stream, _Out_ CUstreamCaptureStatus *status)',
   'CUresult cuStreamEndCapture(CUstream stream, _Out_ CUgraph *graph)',

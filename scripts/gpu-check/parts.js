@@ -1,4 +1,4 @@
-// The parts, the most important first, and the steps of each. Every step is a process of its own.
+// The parts, the shortest first, and the steps of each. Every step is a process of its own.
 const { join } = require('node:path');
 const { CLI, PACKAGE, internal } = require('./package-files.js');
 
@@ -33,12 +33,27 @@ const PARTS = {
     ...probes('across-handles'),
     ...probes('captures'),
     ...probes('basics'),
+  ],
+  assumptions: probes('assumptions'),
+  conformance: [
+    {
+      ...node(CONFORMANCE, 120, '../../test/conformance/run.js'),
+      // The program's status is 0 only if every case passed. The log has each case's line.
+      rowsOf: (stdout) => [
+        { question: CONFORMANCE, answer: `Yes: all ${stdout.match(/^ok /gm).length}`, result: 'ok' },
+      ],
+    },
+  ],
+  cublas: [
+    ...['virtual memory', 'segments'].map((mode) =>
+      node(`Does the training example learn with cuBLAS, on ${mode}?`, 60, 'steps/cublas.js', mode),
+    ),
     node('Can CuPy use a shared buffer?', 100, 'steps/cupy.js'),
   ],
   costs: [
+    node('What does cuStreamIsCapturing cost?', 20, 'steps/capture-query.js'),
     node("What do the driver's calls cost?", 90, 'steps/call-costs.js'),
     node('Is a stitched buffer as fast as a plain one?', 30, 'steps/stitched-speed.js'),
-    ...[...WORKLOADS.keys()].map((name) => node(`How long does ${name} take?`, 50, 'steps/workload.js', name)),
     benchmark('How long do an alloc and a free of 4 MiB take (`bench`)?', ['resnet'], ({ hotLoop, baselines }) =>
       [...hotLoop.results.filter(({ setting }) => setting === 'default'), ...baselines.allocators]
         .map(({ name = 'ours', nsPerPair }) => `${name}: ${nsPerPair === null ? 'unsupported' : formatTime(nsPerPair)}`)
@@ -59,11 +74,15 @@ const PARTS = {
         `the event loop's longest wait: ${report.longestStallMs.toFixed(0)} ms`,
       ].join('; '),
     ),
+    ...[...WORKLOADS.keys()].map((name) => node(`How long does ${name} take?`, 50, 'steps/workload.js', name)),
   ],
   model: [
     {
       question: 'How does a PyTorch model train on our pool?',
-      seconds: Infinity, // all of the part's time
+      seconds: Infinity,
+      leastSeconds: 30,
+      // It needs some time to end a process that hangs, and to say so.
+      argumentsFor: (seconds) => ['--seconds', String(seconds - 12)],
       command: [
         'python3',
         'python/train_model.py',
@@ -72,20 +91,6 @@ const PARTS = {
       ],
     },
   ],
-  cublas: ['virtual memory', 'segments'].map((mode) =>
-    node(`Does the training example learn with cuBLAS, on ${mode}?`, 150, 'steps/cublas.js', mode),
-  ),
-  conformance: [
-    {
-      ...node(CONFORMANCE, 300, '../../test/conformance/run.js'),
-      // The program's status is 0 only if every case passed. The log has each case's line.
-      rowsOf: (stdout) => [
-        { question: CONFORMANCE, answer: `Yes: all ${stdout.match(/^ok /gm).length}`, result: 'ok' },
-      ],
-    },
-  ],
-  // Last, as these make wrong calls on purpose.
-  assumptions: probes('assumptions'),
 };
 
 module.exports = { PARTS };

@@ -17,8 +17,8 @@ fail() { echo "gpu-check: $*" >&2; tail -n 100 'the results/log.txt' >&2; exit 1
 check() { env -i PATH="$work/bin" LD_LIBRARY_PATH="$libraries" SIM_CAPACITY=80GiB SIM_DEVICES=2 bash gpu-check/run.sh 'the results' "$@"; }
 table='the results/results.md'
 
-check memory costs >/dev/null || { cat "$table"; fail 'the first run failed'; }
-check model cublas conformance assumptions || fail 'the second run failed'
+check memory assumptions costs >/dev/null || { cat "$table"; fail 'the first run failed'; }
+check model cublas conformance || fail 'the second run failed'
 
 grep -q 'on the simulated driver' "$table" || fail 'the table does not say what it ran on'
 grep -q '^| memory |.*| ok |$' "$table" || fail "the first run's results are gone"

@@ -4,7 +4,7 @@ const { join } = require('node:path');
 
 /**
  * @typedef {import('./rows.js').Row} Row
- * @typedef {{ ranOn: string, rows: Row[] }} PartResult
+ * @typedef {{ ranOn: string, seconds?: number, rows: Row[] }} PartResult
  */
 
 /** Keeps the log small enough to bring back from a machine that limits the size of files. */

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks the allocator on this machine's first GPU, and writes the results to a folder: bash run.sh FOLDER [PART...]
+# Checks the allocator on this machine's first GPU, and writes the results to a folder: bash run.sh FOLDER [PART...] [--minutes N]
 # It only unpacks Node and the package, for main.js. It needs bash, coreutils, tar and gzip, and xz if node.xz is here.
 set -euo pipefail
 
@@ -18,4 +18,7 @@ unset NODE_OPTIONS "${!CUDA_ALLOCATOR_@}"
 export CUDA_ALLOCATOR_BACKEND=cuda
 ulimit -c 0 # a probe may crash
 
-"$work/node" "$work/scripts/gpu-check/main.js" "$@"
+# In the background, as bash acts on a signal only between commands. Whatever ends the run, it then prints its table.
+"$work/node" "$work/scripts/gpu-check/main.js" "$@" &
+trap 'kill $!; wait $!; exit 1' HUP INT TERM
+wait $!

@@ -1,4 +1,5 @@
 // That the GPU check can fail, and survives its steps. scripts/gpu-check/rehearse.sh runs all of it.
+import { once } from 'node:events';
 import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { tmpdir } from 'node:os';
@@ -92,6 +93,33 @@ describe.concurrent('a step', () => {
       '| two | First? | a \\| b | ok |',
       '| three | What did this part find? | It has not been run | skipped |',
     ]);
+  });
+});
+
+describe.concurrent('a run ends with its table and a summary', () => {
+  const start = (name, ...args) =>
+    runNode(['scripts/gpu-check/main.js', join(folder, name), ...args], { env: BACKENDS.cuda });
+
+  it('when its time is up, and the short parts have gone first', async () => {
+    const { status, stdout } = await start('short', 'model', 'assumptions', '--minutes', '0.03');
+    expect(status).toBe(1);
+    expect(stdout).toMatch(
+      /^\| assumptions \|.*^\| model \|[^\n]*No time was left.*^Failed:\n.*^model +1 failed.*\nFAILED: \d+ of/ms,
+    );
+    expect(stdout.slice(stdout.indexOf('Failed:')).split('\n').length).toBeLessThan(25);
+  });
+
+  it('when it is told to stop', async () => {
+    const running = start('stopped', 'assumptions');
+    await once(running.child.stderr, 'data');
+    running.child.kill();
+    const { status, stdout } = await running;
+    expect(status).toBe(1);
+    expect(stdout).toMatch(/\| measured \|\n.*The run was cut off here.*\nFAILED: 1 of/s);
+  });
+
+  it.for([['--minutes'], ['--minutes', 'ten'], ['--quick'], ['modle']])('but not for %j', async (args) => {
+    expect(await start('misused', ...args)).toMatchObject({ status: 2, stderr: expect.stringContaining('Usage:') });
   });
 });
 

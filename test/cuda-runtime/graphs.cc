@@ -31,6 +31,14 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatu
                                      reinterpret_cast<cuuint64_t*>(id), graph, nodes, count);
   });
 }
+#else
+cudaError_t cudaStreamGetCaptureInfo_v2(cudaStream_t stream, cudaStreamCaptureStatus* status, unsigned long long* id,
+                                        cudaGraph_t* graph, const cudaGraphNode_t** nodes, size_t* count) {
+  return inContext([&] {
+    return cuStreamGetCaptureInfo_v2(stream, reinterpret_cast<CUstreamCaptureStatus*>(status),
+                                     reinterpret_cast<cuuint64_t*>(id), graph, nodes, count);
+  });
+}
 #endif
 
 cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t* nodes, size_t* count) {

@@ -8,7 +8,7 @@ cd "$work"
 
 # A user's shell has none of what `npm run` and CI add: this checkout's tools on the path, and its settings.
 PATH=$(tr : '\n' <<<"$PATH" | grep -v '/node_modules/' | paste -sd :)
-unset CI INIT_CWD NODE_OPTIONS NODE_PATH npm_command npm_config_local_prefix npm_config_onnxruntime_node_install \
+unset CI INIT_CWD NODE_OPTIONS NODE_PATH npm_command npm_config_local_prefix \
   "${!npm_package_@}" "${!npm_lifecycle_@}" "${!CUDA_ALLOCATOR_@}"
 
 say() { printf -- '-- %s (at %d s)\n' "$*" "$SECONDS"; }

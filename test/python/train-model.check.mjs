@@ -14,8 +14,14 @@ describe.concurrent('train_model.py', { timeout: 300_000 }, () => {
   test('measures all three allocators, and rejects losses that no kernel computed', async ({ expect }) => {
     const { status, rows, stderr } = await train(['--steps', '2'], { SIM_CAPACITY: '32GiB' });
     expect(rows[1], stderr).toMatchObject({ question: expect.stringMatching(/compile/), result: 'ok' });
+    expect(rows.slice(2, 6), stderr).toMatchObject(
+      ['graph', 'forked inside', 'record_stream', 'external'].map((words) => ({
+        question: expect.stringContaining(words),
+        result: 'ok',
+      })),
+    );
     for (const allocator of ['default allocator', 'our pool', 'expandable segments']) {
-      const own = rows.filter(({ question }) => question.includes(allocator));
+      const own = rows.filter(({ question }) => question.includes(`${allocator}:`));
       const failed = own.filter(({ result }) => result === 'failed').map(({ answer }) => answer);
       expect(failed, stderr).toEqual(Array(2).fill(expect.stringMatching(/did not learn/)));
       expect(own).toHaveLength(8);

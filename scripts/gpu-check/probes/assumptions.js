@@ -60,6 +60,14 @@ module.exports = {
     relax();
     return cu.cuStreamQuery(stream);
   }),
+  'own-context-in-capture': ruins('cuStreamGetCtx on the stream in relaxed mode', 900, ({ stream }) => {
+    relax();
+    return cu.cuStreamGetCtx(stream, [null]);
+  }),
+  'own-id-in-capture': ruins('cuStreamGetId on the stream in relaxed mode', 900, ({ stream }) => {
+    relax();
+    return cu.cuStreamGetId(stream, [0]);
+  }),
   'own-event-in-capture': ruins("a captured event's query in relaxed mode", 907, ({ stream }) => {
     relax();
     return cu.cuEventQuery(recordEvent(stream));

@@ -61,6 +61,25 @@ module.exports = {
       });
     },
   },
+  'stream-queries': {
+    question: 'Does a capture survive cuStreamGetCtx, cuStreamGetId and cuStreamIsCapturing on another stream?',
+    run(rig) {
+      relax();
+      const other = rig.driver.createStream();
+      return duringCapture(rig, () => {
+        call('cuStreamGetCtx', other, [null]);
+        call('cuStreamGetId', other, [0]);
+        if (isCapturing(other)) throw new Error('the other stream is said to be capturing');
+      });
+    },
+  },
+  'own-status': {
+    question: 'Does a capture survive cuStreamIsCapturing on its own stream, in global mode, and does that show it?',
+    run: (rig) =>
+      duringCapture(rig, (stream) => {
+        if (!isCapturing(stream)) throw new Error('the stream is said not to be capturing');
+      }),
+  },
   segments: {
     question: 'Does a capture survive cuMemGetInfo, cuMemAlloc and cuMemFree?',
     run: (rig) =>

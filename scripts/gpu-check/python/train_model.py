@@ -64,6 +64,17 @@ def compile_installer(rows: Rows, torch: Path, include: Path, library: str, seco
     return False
 
 
+def check_streams(rows: Rows, arguments: list[str], seconds: float) -> None:
+    def read(line: str) -> None:
+        if line.startswith('{"question"') and line.endswith("\n"):
+            rows.add(**json.loads(line))
+        else:
+            sys.stderr.write(line)
+
+    if problem := run([sys.executable, "-X", "faulthandler", str(HERE / "use_streams.py"), *arguments], seconds, read):
+        rows.add("Does PyTorch finish its graphs and streams on our pool?", problem, "failed")
+
+
 def measure(findings: Findings, allocator: str, arguments: list[str], seconds: float) -> None:
     def read(line: str) -> None:
         if line.startswith('{"kind"') and line.endswith("\n"):
@@ -93,12 +104,14 @@ def main() -> int:
     deadline = time.monotonic() + args.seconds
 
     rows = Rows()
-    torch = find_torch(rows, args.seconds / 4)
+    torch = find_torch(rows, args.seconds / 3)
     if not torch:
         return rows.status
     with tempfile.TemporaryDirectory() as folder:
         library = f"{folder}/install_pool.so"
-        compiled = compile_installer(rows, torch, args.include, library, args.seconds / 4)
+        compiled = compile_installer(rows, torch, args.include, library, (deadline - time.monotonic()) / 2)
+        if compiled:
+            check_streams(rows, [library, str(args.binary.resolve())], (deadline - time.monotonic()) / 2)
         allocators = [each for each in ALLOCATORS if compiled or each != "cuda-allocator"]
         reference = None
         for index, allocator in enumerate(allocators):
