@@ -16,17 +16,25 @@ const { temporaryModel } = require('./transformers/models.js');
 
 const MOST_CHARACTERS = 1000;
 
-/** @type {(sleepAfter: number) => Promise<Model>} */
-async function loadGenerator(sleepAfter) {
+/** @type {(label: string, sleepAfter: number) => Promise<Model>} */
+async function loadGenerator(label, sleepAfter) {
   const allocator = new Allocator({ sleepAfter });
-  const generate = await pipeline('text-generation', temporaryModel('decoder'), attach({ allocator, dtype: 'fp32' }));
+  const generate = await pipeline(
+    'text-generation',
+    temporaryModel('decoder'),
+    attach({ allocator, label, dtype: 'fp32' }),
+  );
   return { allocator, answer: (text) => generate(text, { max_new_tokens: 20 }) };
 }
 
-/** @type {(sleepAfter: number) => Promise<Model>} */
-async function loadEmbedder(sleepAfter) {
+/** @type {(label: string, sleepAfter: number) => Promise<Model>} */
+async function loadEmbedder(label, sleepAfter) {
   const allocator = new Allocator({ sleepAfter });
-  const embed = await pipeline('feature-extraction', temporaryModel('embedder'), attach({ allocator, dtype: 'fp32' }));
+  const embed = await pipeline(
+    'feature-extraction',
+    temporaryModel('embedder'),
+    attach({ allocator, label, dtype: 'fp32' }),
+  );
   return { allocator, answer: async (text) => (await embed(text, { pooling: 'mean' })).tolist() };
 }
 
@@ -49,9 +57,9 @@ async function main() {
   });
   const sleepAfter = Number(values['sleep-after']);
   const models = new Map([
-    ['chat', await loadGenerator(sleepAfter)],
-    ['summarize', await loadGenerator(sleepAfter)],
-    ['embed', await loadEmbedder(sleepAfter)],
+    ['chat', await loadGenerator('chat', sleepAfter)],
+    ['summarize', await loadGenerator('summarize', sleepAfter)],
+    ['embed', await loadEmbedder('embed', sleepAfter)],
   ]);
 
   const server = createServer(async (request, response) => {

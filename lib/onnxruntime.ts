@@ -1,5 +1,5 @@
 /**
- * Puts a pool under an unmodified onnxruntime-node, 1.23 or later. [The manual](../docs/onnxruntime.md) says how its
+ * Puts a pool under an unmodified onnxruntime-node, 1.23 or later. `docs/onnxruntime.md` says how its
  * sessions then behave.
  *
  * @module cuda-allocator/onnxruntime

@@ -102,7 +102,7 @@ function checkSessionOptions(given: unknown = {}): SessionOptions {
 
 /**
  * Takes a model's options, and returns them with a pool's merged in, for `pipeline()` or `from_pretrained()`.
- * [The manual](../docs/transformers.md) says how the model then behaves.
+ * `docs/transformers.md` says how the model then behaves.
  *
  * @throws `MODULE_NOT_FOUND` if transformers.js and its onnxruntime-node cannot be found from the main script, the
  *   working folder or this package. A `RangeError` for a version before 4.0. Otherwise as

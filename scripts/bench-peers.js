@@ -80,7 +80,7 @@ function compareTime(traces) {
     const times = Array.from({ length: rounds }, () => commands.map((command) => run(command, ...words)));
     return commands.map((_, side) => Math.min(...times.map((round) => round[side])));
   };
-  const replays = traces.map(({ path }) => best(2, 'warm', path));
+  const replays = traces.map(({ path }) => best(ROUNDS, 'warm', path));
   /** @type {[string, number[]][]} */
   const rows = [
     ['hot pair', best(2 * ROUNDS, 'hot')],

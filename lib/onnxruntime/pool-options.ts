@@ -32,7 +32,7 @@ const providerOf = ({ backend, device }: Origin): Provider =>
 
 /** A session with several threads overruns a host pool's limit before it fails (see native/onnxruntime/work.h). */
 export function needsOneThread(pool: Pool | undefined): boolean {
-  // usage() comes first, as it opens the pool, which settles its backend.
+  // usage() comes first, as it opens the pool, which decides its backend.
   return pool !== undefined && pool.usage().limitBytes < hostBytes() && pool.origin.backend === 'host';
 }
 

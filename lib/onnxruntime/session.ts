@@ -202,8 +202,8 @@ export class Session implements SessionHandler {
         native.cancelRun(this.#id, run);
         if (!native.cancelUse(use)) reject(signal.reason);
       };
-      const settle = (error: unknown): void => reject(aborted ? signal.reason : error);
-      whileListening(signal, abort, execute).then(() => (aborted ? reject(signal.reason) : resolve()), settle);
+      const fail = (error: unknown): void => reject(aborted ? signal.reason : error);
+      whileListening(signal, abort, execute).then(() => (aborted ? reject(signal.reason) : resolve()), fail);
     });
   }
 

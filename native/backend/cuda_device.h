@@ -92,7 +92,7 @@ class CudaDevice final : public Device {
 
  private:
   // Handles and ranges belong to no context, so they would outlive one that has failed: they go back without it.
-  // A call that reports a fatal error may still have taken effect, so only the one that brings the news is repeated.
+  // A call that reports a fatal error may still have taken effect, so only the first that reports it is repeated.
   template <class Signature, class... Arguments>
   void giveBack(const cu::Function<Signature>& function, Arguments... arguments) {
     try {

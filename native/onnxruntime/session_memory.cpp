@@ -129,10 +129,10 @@ std::optional<Fence> SessionMemory::waitForDevice(const ManagedPool& pool) {
   const auto sessionStreams = sessionStreams_;
   lock.unlock();
 
-  every->settle();
+  every->waitForFreedWork();
   // Weights are freed when a session ends. The device is idle now, so its cache can serve the next one at no cost.
   for (const auto& entry : sessionStreams) {
-    if (const std::shared_ptr<Stream> stream = entry.second.lock()) stream->settle();
+    if (const std::shared_ptr<Stream> stream = entry.second.lock()) stream->waitForFreedWork();
   }
   if (every->knownReached(ticket)) return std::nullopt;
   return Fence{every, ticket};

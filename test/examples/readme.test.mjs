@@ -30,7 +30,8 @@ beforeAll(() => {
   }
   writeFileSync(join(project, 'package.json'), '{ "private": true }');
   cpSync(join(ROOT, 'examples'), join(project, 'examples'), { recursive: true });
-  writeModel('decoder', join(project, 'my-model'));
+  writeModel('decoder', join(project, 'chat-model'));
+  writeModel('embedder', join(project, 'embedding-model'));
 });
 afterAll(() => rmSync(project, { recursive: true }));
 

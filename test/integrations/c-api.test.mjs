@@ -94,7 +94,7 @@ test.each([
   validate();
 });
 
-test('a pointer that is not on loan is refused, and so is nowhere to put a result', () => {
+test('a pointer that is not live is refused, and so is a null pointer for a result', () => {
   const buffer = ca.alloc(100);
   const pointer = alloc(1000);
   for (const wrong of [buffer.ptr, pointer + 256n]) {

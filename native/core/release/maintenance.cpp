@@ -52,7 +52,7 @@ bool Maintenance::workOnce() {
 void Maintenance::settleDormantStreams() {
   const std::vector<Fence> fences = state_.lock()->pending.nextEarliest(PendingList::kEveryStream);
   for (const Fence& fence : fences) {
-    if (fence.stream->dormant()) fence.stream->settle();
+    if (fence.stream->dormant()) fence.stream->waitForFreedWork();
   }
 }
 

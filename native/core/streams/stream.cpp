@@ -249,7 +249,7 @@ void Stream::waitForDevice(Ticket ticket, bool evenIfLastSeenCapturing) {
   marked_ = std::max(marked_, covered);
 }
 
-void Stream::settle() noexcept {
+void Stream::waitForFreedWork() noexcept {
   try {
     waitForDevice(wanted_, false);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the tickets stay unreached, which is safe

@@ -112,7 +112,7 @@ class Stream {
   // Reaches a foreign stream's unmarked tickets by waiting for the whole device, unless a capture is known to run.
   void waitForDevice(Ticket ticket, bool evenIfLastSeenCapturing);
   // Does so for all that has been freed on a transient stream. An error leaves the tickets unreached.
-  void settle() noexcept;
+  void waitForFreedWork() noexcept;
   // Whether a transient stream has gone unvisited for so long that no mark is likely to come soon.
   bool dormant();
 
