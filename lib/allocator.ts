@@ -20,6 +20,7 @@ import { applyEnvironment } from './pools/environment.js';
 import { checkPrivate, parseChanges, parseOptions } from './pools/options.js';
 import { Pool } from './pools/pool.js';
 import { cancelQueued } from './pools/queue.js';
+import { isInUse } from './pools/uses.js';
 import { sleep, use, wake } from './sleep.js';
 
 // These hold Pools, which refer neither to an Allocator nor to its `onPressure`, so an Allocator can still be
@@ -246,6 +247,8 @@ export class Allocator {
 
   /** Runs overlapping calls in order. It refers to `this` throughout, as a collected Allocator would close its pool. */
   #inTurn(change: (configured: ConfiguredPool) => Promise<void>): Promise<void> {
+    // An earlier sleep() would be waiting for this very use.
+    if (isInUse(this.#configured.pool.key)) return change(this.#configured);
     const run = async (): Promise<void> => {
       try {
         await change(this.#configured);

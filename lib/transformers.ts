@@ -10,7 +10,7 @@ import { SESSION_OPTION_NAMES } from './onnxruntime/settings.js';
 import type { Tensor } from './onnxruntime/types.js';
 import { attach as attachRuntime } from './onnxruntime.js';
 import { findRuntime } from './transformers/find-runtime.js';
-import { markShared } from './transformers/generation.js';
+import { keepTensor } from './transformers/generation.js';
 import { providerOf, type SessionOptions, type Sessions, sessionOptionsFor } from './transformers/sessions.js';
 
 /** Those of ONNX Runtime's `SessionOptions` that a model in a pool takes. */
@@ -132,8 +132,8 @@ export function attach<const Own extends object = object>(
 }
 
 /**
- * Says that several generations will share a cache, so that none of them frees it. It is needed only where an error
- * asks for it.
+ * Keeps a cache for as long as anything refers to it: no generation, `dispose()` or scope then frees it, but only the
+ * collector.
  *
  * @param cache A `DynamicCache`, or any object whose values are its tensors.
  * @returns The same object.
@@ -141,6 +141,6 @@ export function attach<const Own extends object = object>(
  * const prefix = keep(cache);
  */
 export function keep<Cache extends object>(cache: Cache): Cache {
-  for (const tensor of Object.values(checkObject(cache, 'cache'))) markShared(Object(tensor).ort_tensor as Tensor);
+  for (const tensor of Object.values(checkObject(cache, 'cache'))) keepTensor(Object(tensor).ort_tensor as Tensor);
   return cache;
 }

@@ -56,7 +56,9 @@ export function queueCopy(
       const id = native.startStagedCopy(device.slot(), device.offset(offset, bytes), toDevice, array, awaited);
       started = { id, target: toDevice ? undefined : array };
     } catch (error) {
-      if ((error as { code?: unknown }).code !== 'ERR_OUT_OF_MEMORY') throw error;
+      // The buffer's own pool may lack the room to wake, and that error explains itself.
+      const { code, message } = error as NodeJS.ErrnoException;
+      if (code !== 'ERR_OUT_OF_MEMORY' || message.includes('asleep')) throw error;
     }
     return started !== undefined;
   };

@@ -68,6 +68,9 @@ export function advise(figures: Figures, pool: Pool, device: DeviceMemory): stri
     const percent = stats.limitBytes === 1 ? 100 : stats.limitBytes;
     return `${limitName} is ${formatSize(stats.limitBytes)}, as a bare number counts bytes. For a share, write '${percent}%'.`;
   }
+  if (stats.asleep && requestedBytes !== device.absentBytes) {
+    return `The allocator is asleep, and there is no room now for the ${formatSize(device.absentBytes)} that it needs to wake. allocAsync() and use() wait for room.`;
+  }
   const orphanedBytes = figures.unreachableBytes + figures.unclaimedBytes;
   if (orphanedBytes > 0 && live - orphanedBytes <= room) return adviseOnOrphans(figures, pool);
   if (pool.pinned && native.freedViewBytes() > 0 && live <= room) {

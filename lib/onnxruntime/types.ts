@@ -7,7 +7,7 @@ export interface Tensor {
   readonly location?: string;
   readonly data: unknown;
   readonly gpuBuffer: unknown;
-  getData(): Promise<ArrayBufferView>;
+  getData(releaseData?: boolean): Promise<ArrayBufferView>;
   dispose(): void;
 }
 

@@ -21,8 +21,10 @@ const heldHere = (): Held[] => (thread.open === 0 ? [] : (thread.held.getStore()
 /** The uses that the running code is inside. */
 export const enclosingUses = (): number[] => heldHere().map(({ use }) => use);
 
+export const isInUse = (poolKey: number): boolean => heldHere().some((held) => held.poolKey === poolKey);
+
 export function checkInUse(poolKey: number): void {
-  if (heldHere().some((held) => held.poolKey === poolKey)) return;
+  if (isInUse(poolKey)) return;
   throw codedError(
     'ERR_INVALID_STATE',
     'This allocator has sleepAfter, so its addresses are mapped only for the length of a use. Read and use them inside allocator.use().',

@@ -2,7 +2,7 @@
 // an ordinary tensor, with a copy on the device that runs use in its place.
 import type { DeviceBuffer } from '../buffers/device-buffer.js';
 import type { Tensor, TensorClass, Tensors } from '../onnxruntime/types.js';
-import { onRead } from './on-read.js';
+import { onRead } from './watch.js';
 
 const copies = new WeakMap<Tensor, DeviceBuffer>();
 

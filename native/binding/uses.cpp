@@ -72,6 +72,7 @@ Napi::Value poolAsleep(ThreadState& state, const Info& info) {
 std::vector<std::shared_ptr<Use>> toUses(ThreadState& state, Napi::Value value) {
   const auto ids = value.As<Napi::Array>();
   std::vector<std::shared_ptr<Use>> uses;
+  uses.reserve(ids.Length());
   for (std::uint32_t i = 0; i < ids.Length(); i++)
     uses.push_back(state.uses.at(ids.Get(i).As<Napi::Number>().Uint32Value()));
   return uses;

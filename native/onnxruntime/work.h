@@ -38,6 +38,7 @@ class Work {
   // Waits for memory while there is any to wait for. Throws as a pool does, or RunShortage::GaveWay.
   Block* allocate(ManagedPool& pool, Bytes bytes, const std::shared_ptr<Stream>& stream);
   void noteFreed(Bytes size) noexcept { use_.noteAllocated(-static_cast<std::int64_t>(size)); }
+  void noteReads(const ManagedPool& other) { use_.noteReads(other); }
   void noteStream(const PoolPtr& pool, const std::shared_ptr<Stream>& stream);
   // For a run that has returned with its streams idle. What it has freed can then serve any stream.
   void shareStreams() noexcept;

@@ -6,11 +6,13 @@ namespace {
 // Nothing announces that a turn is over, or that a program has freed a buffer.
 constexpr std::chrono::milliseconds kBetweenLooks(10);
 constexpr std::chrono::seconds kBudgetLasts(10);
+// For room that seems to have come just after a try. Under other traffic it always seems so.
+constexpr unsigned kMostLateTries = 8;
 
 }  // namespace
 
 // Returns whether to try again.
-bool RunShortage::waitForRoom(std::uint64_t changesAtLastTry) {
+bool RunShortage::waitForRoom(std::uint64_t changesAtLastTry, unsigned& lateTries) {
   if (bytes_ > pool_.counters().limitBytes) return false;
   UseQueue& queue = UseQueue::instance();
   UseQueue::Lock lock(queue.mutex);
@@ -23,11 +25,16 @@ bool RunShortage::waitForRoom(std::uint64_t changesAtLastTry) {
   };
   const std::unique_ptr<Use, decltype(endShortage)> howeverItEnds(&run_, endShortage);
   queue.admit();
-  for (;;) {
+  for (bool waited = false;; waited = true) {
+    const std::uint64_t changesAtLook = queue.memoryChanges;
+    const Outlook outlook = look(lock);
     if (run_.cancelled_) throw std::runtime_error("The run was cancelled");
     if (run_.givesWay_) throw GaveWay();
-    if (!hasHope()) {
-      if (queue.memoryChanges != changesAtLastTry) return true;
+    if (waited && outlook.fitsNow) return true;
+    if (!hasHope(outlook)) {
+      const bool mayFit =
+          outlook.fitsNow ? queue.memoryChanges != changesAtLastTry : queue.memoryChanges != changesAtLook;
+      if (mayFit && lateTries++ < kMostLateTries) return true;
       Use* loser = chooseWhoGivesWay();
       if (!loser) return false;
       loser->givesWay_ = true;
@@ -37,26 +44,33 @@ bool RunShortage::waitForRoom(std::uint64_t changesAtLastTry) {
       continue;
     }
     queue.changed.wait_for(lock, kBetweenLooks);
-    lock.unlock();
-    const bool fits = seemsToFit();
-    lock.lock();
-    if (fits && !run_.givesWay_) return true;
   }
 }
 
 // A try that fails costs every pool on the device its cache.
-bool RunShortage::seemsToFit() {
+RunShortage::Outlook RunShortage::look(UseQueue::Lock& lock) {
+  Bytes ofSleepers = 0;
+  for (const PoolPtr& other : others_) {
+    const Counters count = other->counters();
+    if (other->sleepsByItself() || other->usage.sleep || other->closed()) ofSleepers += count.reservedBytes;
+  }
+  lock.unlock();
   const std::optional<Bytes> room = Swapper::roomFor(pool_, others_);
-  return pool_.mostObtainable(bytes_, false, room ? *room + Swapper::sleepableBeside(pool_) : kLargestSize) >= bytes_;
+  const auto fitsWith = [&](Bytes more) {
+    return pool_.mostObtainable(bytes_, false, room ? *room + more : kLargestSize) >= bytes_;
+  };
+  const Outlook outlook{fitsWith(Swapper::sleepableBeside(pool_)), fitsWith(ofSleepers)};
+  lock.lock();
+  return outlook;
 }
 
-bool RunShortage::hasHope() const {
+bool RunShortage::hasHope(const Outlook& outlook) const {
   const UseQueue& queue = UseQueue::instance();
   const auto willEnd = [&](const Use* other) {
     return other != &run_ && !other->isShort() && UseQueue::inScope(*run_.pool, scope_, *other->pool);
   };
   return std::ranges::any_of(queue.runs(), willEnd) ||
-         (scope_ == Use::Scope::Device && queue.anotherWillSleep(run_, others_));
+         (scope_ == Use::Scope::Device && outlook.fitsOnceOthersSleep && queue.anotherWillSleep(run_, others_));
 }
 
 // Null if the run does not fit by itself.

@@ -16,12 +16,12 @@ class RunShortage {
   template <class Allocate>
   static Block* serve(Use& run, ManagedPool& pool, Bytes bytes, Allocate allocate) {
     const Swapper::Patience patient;
-    for (;;) {
+    for (unsigned lateTries = 0;;) {
       const std::uint64_t changes = UseQueue::instance().memoryChanges;
       try {
         return allocate();
       } catch (const OutOfMemory&) {
-        if (!RunShortage(run, pool, bytes).waitForRoom(changes)) throw;
+        if (!RunShortage(run, pool, bytes).waitForRoom(changes, lateTries)) throw;
       }
     }
   }
@@ -29,9 +29,14 @@ class RunShortage {
  private:
   RunShortage(Use& run, ManagedPool& pool, Bytes bytes) : run_(run), pool_(pool), bytes_(bytes) {}
 
-  bool waitForRoom(std::uint64_t changesAtLastTry);
-  bool seemsToFit();
-  bool hasHope() const;
+  struct Outlook {
+    bool fitsNow;
+    bool fitsOnceOthersSleep;
+  };
+
+  bool waitForRoom(std::uint64_t changesAtLastTry, unsigned& lateTries);
+  Outlook look(UseQueue::Lock& lock);
+  bool hasHope(const Outlook& outlook) const;
   Use* chooseWhoGivesWay();
 
   Use& run_;

@@ -93,7 +93,8 @@ Bytes Swapper::makeRoomFor(const ManagedPool& pool, Bytes wanted) {
   Bytes given = 0;
   while (given < wanted) {
     const std::vector<PoolPtr> idle = maySleep(others);
-    if (given + keptBy(idle) < wanted) break;
+    // A caller that can wait may get the rest later.
+    if (idle.empty() || (patience == 0 && given + keptBy(idle) < wanted)) break;
     const Bytes held = idle.front()->counters().reservedBytes;
     given += sleep(idle.front(), lock) ? held : 0;
     std::erase(others, idle.front());
@@ -160,10 +161,9 @@ Use* Swapper::firstToWake(const ManagedPool& sameDevice, const ManagedPool* only
   Use* first = nullptr;
   for (Use* use : useQueue().waiting()) {
     if (!use->pool->sharesMemoryWith(sameDevice) || (only && use->pool.get() != only)) continue;
-    if (first && !use->isWithinUseOf(nullptr)) continue;
     if (!UseQueue::needsWake(*use)) continue;
-    first = use;
-    if (use->isWithinUseOf(nullptr)) break;
+    if (useQueue().holdsUpUseOf(*use, nullptr)) return use;
+    if (!first) first = use;
   }
   return first;
 }

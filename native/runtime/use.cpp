@@ -18,6 +18,7 @@ Use::Use(PoolPtr target, Kind kind, std::vector<std::shared_ptr<Use>> within, co
 }
 
 bool Use::isWithinUseOf(const ManagedPool* target) const {
+  if (state_ == State::Active && std::ranges::find(reads_, target) != reads_.end()) return true;
   return std::ranges::any_of(within_, [&](const std::shared_ptr<Use>& outer) {
     return outer->state_ == State::Active && (target ? outer->pool.get() == target : outer->pool->sleepsByItself());
   });
@@ -82,6 +83,11 @@ void Use::end() noexcept {
   queue.leave(*this, State::Ended);
   Swapper::startTimer(pool);
   if (kind == Kind::Sleep) Swapper::serveWakes(*pool);
+}
+
+void Use::noteReads(const ManagedPool& other) {
+  const UseQueue::Lock lock(UseQueue::instance().mutex);
+  reads_.push_back(&other);
 }
 
 void Use::noteAllocated(std::int64_t bytes) noexcept {

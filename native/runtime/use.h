@@ -51,6 +51,8 @@ class Use {
 
   // Of a run, from any thread.
   void noteAllocated(std::int64_t bytes) noexcept;
+  // It reads a buffer of that pool, which cannot sleep meanwhile.
+  void noteReads(const ManagedPool& other);
   Bytes peakBytes() const { return static_cast<Bytes>(peak_.load()); }
 
   const PoolPtr pool;
@@ -71,6 +73,7 @@ class Use {
   // The rest is guarded by the queue's mutex.
   const std::vector<std::shared_ptr<Use>> within_;
   const void* const session_;
+  std::vector<const ManagedPool*> reads_;
   std::uint64_t order_ = 0;
   State state_ = State::Announced;
   std::list<Use*>::iterator position_;

@@ -25,8 +25,12 @@ void UseQueue::announce(Use& use) {
   deviceOf(*use.pool);  // so that later calls allocate nothing
   use.position_ = announced_.insert(announced_.end(), &use);
   use.order_ = ++lastOrder_;
+  // A sleep that waits for a use also waits for what that use has begun.
+  if (const Use* sleep = use.pool->usage.sleep; sleep && use.isWithinUseOf(use.pool.get()))
+    use.order_ = sleep->order_ - 1;
   use.pool->usage.begun++;
   if (use.kind == Use::Kind::Sleep) use.pool->usage.sleep = &use;
+  if (use.session_ && !use.within_.empty()) admit();  // a run that it is behind may now have to go first
 }
 
 void UseQueue::move(Use& use, Use::State next) noexcept {
@@ -88,6 +92,13 @@ bool UseQueue::needsWake(const Use& use) {
   return usage.swapping || (use.pool->asleep() && !use.pool->closed());
 }
 
+bool UseQueue::holdsUpUseOf(const Use& use, const ManagedPool* target) const {
+  const auto isBehind = [&](const Use* other) {
+    return other->session_ == use.session_ && other->isWithinUseOf(target);
+  };
+  return use.isWithinUseOf(target) || (use.session_ && std::ranges::any_of(announced_, isBehind));
+}
+
 bool UseQueue::mayBegin(Use& use) {
   ManagedPool& pool = *use.pool;
   const PoolUsage& usage = pool.usage;
@@ -98,10 +109,14 @@ bool UseQueue::mayBegin(Use& use) {
     return usage.active == 0 && std::ranges::none_of(announced_, isEarlier) &&
            std::ranges::none_of(waiting_, isEarlier);
   }
-  if (usage.sleep && usage.sleep->order_ < use.order_ && !use.isWithinUseOf(&pool)) return false;
+  if (usage.sleep && usage.sleep->order_ < use.order_) {
+    // The sleep may be waiting for a use that waits for this one.
+    const bool isHeld = usage.active > 0 && usage.sleep->state_ != Use::State::Active;
+    if (!isHeld || !(holdsUpUseOf(use, &pool) || holdsUpUseOf(use, nullptr))) return false;
+  }
   if (needsWake(use)) return false;
   // Whoever waits for this pool's room may be waiting for the caller's own use to end.
-  if (pool.sleepsByItself() && !use.isWithinUseOf(nullptr) && othersWantRoom(use) && turnIsOver(pool)) return false;
+  if (pool.sleepsByItself() && othersWantRoom(use) && turnIsOver(pool) && !holdsUpUseOf(use, nullptr)) return false;
   if (use.kind != Use::Kind::Run) return true;
   for (const Use::Scope scope : {Use::Scope::Pool, Use::Scope::Device}) {
     if (!fitsBesideRuns(use, scope)) use.crowdedIn_ = scope;
@@ -121,10 +136,11 @@ bool UseQueue::othersWantRoom(const Use& use) const {
 }
 
 bool UseQueue::fitsBesideRuns(const Use& use, Use::Scope scope) {
-  const bool nested = use.isWithinUseOf(nullptr);
+  const auto nested = [&] { return holdsUpUseOf(use, nullptr); };
   for (const Use* other : waiting_) {
     if (other->order_ >= use.order_) break;
-    const bool holdsOff = other->crowdedIn_ == scope || (other->drainsRuns_ && !nested && scope == Use::Scope::Device);
+    const bool holdsOff =
+        other->crowdedIn_ == scope || (other->drainsRuns_ && !nested() && scope == Use::Scope::Device);
     if (holdsOff && inScope(*use.pool, scope, *other->pool)) return false;
   }
   const RunBudget& budget = scope == Use::Scope::Pool ? use.pool->usage.budget : deviceOf(*use.pool).budget;
@@ -133,7 +149,7 @@ bool UseQueue::fitsBesideRuns(const Use& use, Use::Scope scope) {
   for (const Use* run : runs_) {
     if (!inScope(*use.pool, scope, *run->pool)) continue;
     // A run that is short may be waiting for the caller's own use to end.
-    if (run->isShort() && nested && run->pool != use.pool) continue;
+    if (run->isShort() && nested() && run->pool != use.pool) continue;
     needed += std::max(run->expected_.value_or(kLargestSize), run->usedBytes());
     const bool wantsAll = use.aloneIn_ == scope || run->aloneIn_ == scope || (run->isShort() && run->shortIn_ == scope);
     if (wantsAll || (hasBudget && needed > budget.bytes)) return false;

@@ -38,6 +38,8 @@ class UseQueue {
 
   static bool inScope(const ManagedPool& pool, Use::Scope scope, const ManagedPool& other);
   static bool needsWake(const Use& use);
+  // As Use::isWithinUseOf, and also for a run that such a run is behind, on their session's thread.
+  bool holdsUpUseOf(const Use& use, const ManagedPool* target) const;
   // Notices allocations and copies that were made outside any use.
   static void noteActivity(ManagedPool& pool);
   // A pool that is busy keeps its place for a turn, and through the short pauses between a generation's runs.

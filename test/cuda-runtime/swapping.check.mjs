@@ -1,5 +1,6 @@
 // Many models on one card, on the real CUDA provider.
 import { createRequire } from 'node:module';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { afterEach, expect, test } from 'vitest';
 
 const require = createRequire(import.meta.url);
@@ -85,3 +86,44 @@ test('four sessions whose runs each fit the card alone all succeed', async () =>
   await Promise.all(Array.from({ length: 40 }, (_, index) => models[index % 4].session.run(heavyFeeds(ort))));
   expect(models.map(({ allocator }) => allocator.stats().ooms)).toEqual([0, 0, 0, 0]);
 });
+
+test('a run that could not fit even if the others slept is rejected, and they go on', async () => {
+  fresh({ capacity: 100 * MiB, contextCost: 30 * MiB });
+  const [large, small] = await Promise.all(
+    [40, 1].map((scratch) => loadInOwnPool(buildHeavy({ weights: 2, scratch }), Infinity)),
+  );
+  await expect(large.session.run(heavyFeeds(ort))).rejects.toMatchObject({ code: 'ERR_OUT_OF_MEMORY' });
+  await small.session.run(heavyFeeds(ort));
+});
+
+test('it is rejected under traffic on other pools too', async ({ onTestFinished }) => {
+  fresh({ capacity: 200 * MiB, memoryCallMicros: 100 });
+  const [ballast, elsewhere] = [ca.alloc(110 * MiB), new ca.Allocator({ device: 1 })];
+  const { session } = await loadInOwnPool(buildHeavy({ weights: 2, scratch: 60 }), 'off');
+  const traffic = setInterval(() => elsewhere.use(() => {}), 1);
+  onTestFinished(() => clearInterval(traffic));
+  await expect(session.run(heavyFeeds(ort))).rejects.toMatchObject({ code: 'ERR_OUT_OF_MEMORY' });
+  ballast.free();
+});
+
+test('a run gets the room of the pool that its input is in', async () => {
+  fresh({ capacity: 100 * MiB });
+  const { session } = await loadInOwnPool(buildHeavy({ weights: 2, scratch: 20 }), Infinity);
+  const other = new ca.Allocator({ sleepAfter: Infinity });
+  const [weights, input] = [other.alloc(60 * MiB), other.alloc(1024)];
+  await session.run({ x: ort.Tensor.fromGpuBuffer(input, { dataType: 'float32', dims: [1, 256] }) });
+  expect([other.asleep, weights.freed]).toEqual([true, false]);
+});
+
+test("a model waits for another's use, although that model takes requests from outside it too", async () => {
+  fresh({ capacity: 50 * MiB });
+  const model = buildHeavy({ weights: 32 });
+  const [waiter, holder] = [await loadInOwnPool(model, Infinity), await loadInOwnPool(model, Infinity)];
+  const runFor = async (ms) => {
+    for (const end = Date.now() + ms; Date.now() < end; await sleep(3)) await holder.session.run(heavyFeeds(ort));
+  };
+  const held = holder.allocator.use(() => runFor(2500));
+  await sleep(1200);
+  await Promise.all([held, waiter.session.run(heavyFeeds(ort)), sleep(50).then(() => runFor(500))]);
+  expect(waiter.allocator.stats().ooms).toBe(0);
+}, 60_000);

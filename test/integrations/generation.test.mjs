@@ -74,6 +74,26 @@ describe('a prompt cache that requests share', () => {
     expect(ca.liveBuffers()).toEqual([]);
   });
 
+  test.each(Object.keys(PREFILLS))('from %s outlives a request that fails and is cleaned up', async (prefill) => {
+    const [ours] = await loadBoth('text-generation', DECODER, { session_options: { logSeverityLevel: 4 } });
+    const prefix = await PREFILLS[prefill](ours);
+    const [inputs, past_key_values] = [ours.tokenizer(`${SYSTEM} and again`), new DynamicCache({ ...prefix })];
+    inputs.input_ids.data.fill(9999n, -1);
+    await expect(ours.model.generate({ ...inputs, past_key_values, max_new_tokens: 2 })).rejects.toThrow(/Gather/);
+    await past_key_values.dispose();
+    expect((await ask(ours, prefix, 'again'))[0]).toHaveLength(14);
+  });
+
+  test('that is kept outlives its scope, and any dispose()', async () => {
+    const [ours] = await loadBoth('text-generation', DECODER);
+    let prefix;
+    await ca.scope(async () => {
+      prefix = keep(await PREFILLS.generate(ours));
+    });
+    await new DynamicCache({ ...prefix }).dispose();
+    expect((await ask(ours, prefix, 'again'))[0]).toHaveLength(14);
+  });
+
   test('that looks just like a step of one generation needs keep(), and the error says so', async () => {
     const [ours] = await loadBoth('text-generation', DECODER);
     const prefill = async () => {
@@ -88,6 +108,27 @@ describe('a prompt cache that requests share', () => {
     expect([await ask(ours, kept, 'again'), await ask(ours, kept, 'again')]).toEqual([expected, expected]);
     expect(() => keep(1)).toThrow(TypeError);
   });
+});
+
+test('a conversation in one cache holds only its latest turn, and a tensor that is read holds nothing', async () => {
+  const [answers, live] = [[], []];
+  for (const { model, tokenizer } of await loadBoth('text-generation', DECODER)) {
+    const past_key_values = new DynamicCache();
+    let text = '';
+    for (let turn = 0; turn < 4; turn++) {
+      const tokens = await model.generate({
+        ...tokenizer(`${text} the pool`),
+        past_key_values,
+        max_new_tokens: 1 + turn,
+      });
+      text = tokenizer.decode(tokens[0]);
+      live.push(ca.liveBuffers().length);
+    }
+    answers.push([text, await past_key_values['past_key_values.0.key'].ort_tensor.getData()]);
+    await past_key_values.dispose();
+  }
+  expect(answers[0]).toEqual(answers[1]);
+  expect(live).toEqual([4, 4, 4, 4, 0, 0, 0, 0]);
 });
 
 describe('an encoder and a decoder', () => {

@@ -144,6 +144,39 @@ test('a session goes on after its pool was closed in its sleep', async () => {
   expect((await session.run(heavyFeeds(ort))).y.data).toEqual(y.data);
 });
 
+test('an output that is an input from another pool is read, although that pool has slept', async () => {
+  const port = { name: 'x', dims: [100] };
+  const session = await load(encodeModel({ name: 'same', input: port, output: port, weights: [], nodes: [] }));
+  const other = new ca.Allocator({ sleepAfter: 1 });
+  const buffer = other.alloc(400);
+  buffer.write(new Float32Array(100).fill(3));
+  const running = session.run({ x: ort.Tensor.fromGpuBuffer(buffer, { dataType: 'float32', dims: [100] }) });
+  // This thread takes the output only once the run has ended and the pool is asleep.
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 200);
+  expect((await running).x.data).toEqual(new Float32Array(100).fill(3));
+});
+
+describe('a sleep that waits for a use', () => {
+  const model = buildHeavy({ weights: 1 });
+
+  test('does not hold its run behind a run from outside', async () => {
+    const allocator = new ca.Allocator({ sleepAfter: Infinity });
+    const session = await load(model, allocator);
+    const inside = allocator.use(() => sleep(20).then(() => session.run(heavyFeeds(ort))));
+    const [first, , second] = await Promise.all([inside, allocator.sleep(), session.run(heavyFeeds(ort))]);
+    expect(first.y.data).toEqual(second.y.data);
+  });
+
+  test('also waits for the runs that it began and did not await', async () => {
+    const allocator = new ca.Allocator();
+    const session = await load(model, allocator);
+    const runs = allocator.use(() => sleep(5).then(() => [0, 1, 2].map(() => session.run(heavyFeeds(ort)))));
+    await allocator.sleep();
+    await Promise.all(await runs);
+    expect(allocator.stats()).toMatchObject({ asleep: true, wakes: 0 });
+  });
+});
+
 test('strings pass through, and their session can be released while it sleeps', async () => {
   const port = (name) => ({ name, dims: ['n'], type: 'string' });
   const nodes = [{ op: 'Concat', inputs: ['x', 'x'], output: 'y', attributes: { axis: 0 } }];

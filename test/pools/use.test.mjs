@@ -185,6 +185,23 @@ describe('use', () => {
     await expect(pool.use(() => {})).rejects.toThrow('Await wake()');
   });
 
+  test('two callers that each use the pool of the other go on, although both pools are to sleep', async () => {
+    const [a, b] = [model(10).pool, model(10).pool];
+    const cross = (outer, inner) => outer.use(() => sleep(5).then(() => inner.use(() => 1)));
+    expect(await Promise.all([cross(a, b), cross(b, a), a.sleep(), b.sleep()])).toEqual([1, 1, undefined, undefined]);
+  });
+
+  test('sleep() and wake() inside a use do not wait behind a sleep() from outside', async () => {
+    const { pool } = model();
+    const inside = pool.use(async () => {
+      await sleep(5);
+      await pool.wake();
+      await expect(pool.sleep()).rejects.toMatchObject({ code: 'ERR_INVALID_STATE' });
+    });
+    await Promise.all([inside, pool.sleep()]);
+    expect(pool.asleep).toBe(true);
+  });
+
   test('closing a pool ends the waits for it', async () => {
     const [{ pool }, holder] = [model(80), model(80)];
     const end = await hold(holder.pool);
@@ -252,10 +269,15 @@ describe('waking', () => {
   });
 
   test('for a call outside a use says why it cannot', async () => {
-    const { pool, check } = model(60);
+    const { pool, weights, check } = model(60);
     await pool.sleep();
     reachable.push(ca.alloc(60 * MiB));
-    expect(thrownBy(check)).toMatchObject({ code: 'ERR_OUT_OF_MEMORY', message: /no room to wake it.*use\(\)/ });
+    expect(thrownBy(check)).toMatchObject({
+      code: 'ERR_OUT_OF_MEMORY',
+      message: expect.stringMatching(/no room to wake it.*use\(\)/),
+    });
+    await expect(weights.readAsync(new Uint8Array(4))).rejects.toThrow('no room to wake it');
+    expect(() => pool.alloc(4)).toThrow(/asleep.*60 MiB that it needs to wake/);
   });
 
   test('collects, and then calls onPressure', async () => {

@@ -34,7 +34,9 @@ async function run(flags: FlagValues): Promise<number> {
   ignoreEnvironment();
   const backend = findBackend(allocatorOptions(flags));
   if (backend.backend !== 'cuda') {
-    console.error(`cuda-allocator: bench pipeline needs a GPU, and ${backend.fallbackReason}`);
+    console.error(
+      `cuda-allocator: bench pipeline needs a GPU, and ${backend.fallbackReason ?? 'the host backend was chosen'}`,
+    );
     return 1;
   }
   using driver = new RawDriver(backend.device);

@@ -28,7 +28,9 @@ async function run(flags: FlagValues): Promise<number> {
   ignoreEnvironment();
   const backend = findBackend(allocatorOptions(flags));
   if (backend.backend !== 'cuda') {
-    console.error(`cuda-allocator: bench swap needs a GPU, and ${backend.fallbackReason}`);
+    console.error(
+      `cuda-allocator: bench swap needs a GPU, and ${backend.fallbackReason ?? 'the host backend was chosen'}`,
+    );
     return 1;
   }
   const result = await timeSwaps(bytes, rounds, backend.device);

@@ -28,7 +28,11 @@ void drop(PoolState& state, Alias& alias, Fate fate) {
     const Block* block = alias.rest->before;
     while (block->state != BlockState::Mapping) block = block->before;
     const std::shared_ptr<Handle>& handle = state.backings.all().at(block->home).handle;
-    unmap(state, handle, std::ranges::find(handle->aliases, block, &AliasMapping::block), alias.lastUses, fate);
+    std::vector<Fence> fences = alias.lastUses;
+    // A sleep or a wake copies a stitched buffer through its alias.
+    if (const Displacement* displaced = handle->displaced.get(); displaced && displaced->copyingOn)
+      fences.push_back({displaced->copyingOn, displaced->copyEnds});
+    unmap(state, handle, std::ranges::find(handle->aliases, block, &AliasMapping::block), fences, fate);
   }
   // Nothing is mapped in the rest. Its entry keeps the alias's streams from ending under the lock.
   PendingList::Prepared entry(alias.lastUses);
