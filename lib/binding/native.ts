@@ -311,6 +311,8 @@ interface Native {
   openSession(library: string, cuda: boolean, device: number, poolKey: number | undefined, label: string): number;
   /** For one load or run, whose thread waits for its turn. */
   openSessionUse(session: number, within: number[]): number;
+  /** A use of the buffer's pool, if that is not the session's and has `sleepAfter`. */
+  openInputUse(session: number, within: number[], slot: number): number | undefined;
   startLoad(session: number, use: number, settings: object): number;
   listPorts(session: number, inputs: boolean): ModelPort[];
   /** Holds the inputs' memory until `closeRun`, even if their buffers are freed. */

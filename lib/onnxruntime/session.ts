@@ -3,16 +3,26 @@ import { type ModelPort, native, type PoolName } from '../binding/native.js';
 import { perThread } from '../binding/per-thread.js';
 import { waitForBackground } from '../binding/waits.js';
 import { adopt, type Take } from '../buffers/adopt.js';
+import { isDeviceBuffer, slotOf } from '../buffers/device-buffer.js';
 import { codedError } from '../common/errors.js';
 import { Release } from '../lifetime/releases.js';
 import { checkSignal, whileListening } from '../pools/abort.js';
-import { enclosingUses } from '../pools/uses.js';
+import { enclosingUses, waitForTurn } from '../pools/uses.js';
 import { use as usePool } from '../sleep.js';
 import { attachedPool } from './attached.js';
 import { type ElementType, typeByCode } from './element-types.js';
 import { parseOutputLocations } from './output-locations.js';
 import { parseRunOptions, parseSessionOptions } from './settings.js';
-import { download, fillTarget, isElsewhere, readFeed, toRunInput, toTensor, type WhileAwake } from './tensors.js';
+import {
+  download,
+  type Feed,
+  fillTarget,
+  isElsewhere,
+  readFeed,
+  toRunInput,
+  toTensor,
+  type WhileAwake,
+} from './tensors.js';
 import type { Fetches, Metadata, Model, Options, SessionHandler, TensorClass, Tensors } from './types.js';
 import { withMemory } from './with-memory.js';
 
@@ -151,7 +161,7 @@ export class Session implements SessionHandler {
   }
 
   async #run(use: number, feeds: Tensors, fetches: Fetches, options: Options, signal?: AbortSignal): Promise<Tensors> {
-    const { name: pool, label, Tensor } = this.#place;
+    const { label, Tensor } = this.#place;
     const notes = { label: `${label} outputs`, isOutput: true };
     const settings = parseRunOptions(options);
     const outputs = Object.entries(fetches).map(([name, target]) => ({
@@ -159,14 +169,9 @@ export class Session implements SessionHandler {
       target,
       onDevice: !target && this.#onDevice.has(name),
     }));
-    let inputs = this.inputNames.map((name) => readFeed(name, feeds[name]));
-    if (inputs.some((input) => isElsewhere(input, pool))) {
-      inputs = await Promise.all(
-        inputs.map(async (input) =>
-          isElsewhere(input, pool) ? readFeed(input.name, await download(Tensor, input)) : input,
-        ),
-      );
-    }
+    const given = this.inputNames.map((name) => readFeed(name, feeds[name]));
+    const fetched = given.map((input) => this.#viaHost(input, signal));
+    const inputs = fetched.some(Boolean) ? await Promise.all(given.map((input, at) => fetched[at] ?? input)) : given;
 
     const run = native.openRun(this.#id, inputs.map(toRunInput), outputs, settings);
     try {
@@ -185,6 +190,28 @@ export class Session implements SessionHandler {
     } finally {
       native.closeRun(this.#id, run);
     }
+  }
+
+  /**
+   * Undefined for an input that the run can read where it is. One in a pool that sleeps by itself is downloaded too, as
+   * the run may need that pool's room.
+   */
+  #viaHost(input: Feed, signal: AbortSignal | undefined): Promise<Feed> | undefined {
+    if (!isDeviceBuffer(input.data)) return undefined;
+    const use = native.openInputUse(this.#id, enclosingUses(), slotOf(input.data));
+    if (use === undefined && !isElsewhere(input, this.#place.name)) return undefined;
+    const fetch = async (): Promise<Feed> => {
+      try {
+        const turn = use === undefined ? undefined : waitForTurn(use, signal);
+        if (turn) await turn;
+        return readFeed(input.name, await download(this.#place.Tensor, input));
+      } finally {
+        if (use !== undefined) native.closeUse(use);
+      }
+    };
+    const fetching = fetch();
+    fetching.catch(() => {}); // a later input may throw before anybody awaits this
+    return fetching;
   }
 
   /** An abort rejects at once if the run is only waiting, and otherwise when it has stopped. */

@@ -105,6 +105,15 @@ Napi::Value openSessionUse(ThreadState& state, const Info& info) {
   return toNumber(info.Env(), state.uses.add(std::move(use)));
 }
 
+// (session, the uses that it is within, slot). Undefined unless the buffer is in another pool, which sleeps by itself.
+Napi::Value openInputUse(ThreadState& state, const Info& info) {
+  const ort::ThreadedSession& session = sessionAt(state, info).session;
+  const PoolPtr pool = state.buffer(idAt(info, 2)).pool;
+  if (pool == session.attached.pool->open() || !pool->sleepsByItself()) return info.Env().Undefined();
+  auto use = std::make_shared<Use>(pool, Use::Kind::Hold, toUses(state, info[1]), &session);
+  return toNumber(info.Env(), state.uses.add(std::move(use)));
+}
+
 // (session, use, settings)
 Napi::Value startLoad(ThreadState& state, const Info& info) {
   ort::ThreadedSession& session = sessionAt(state, info).session;
@@ -214,6 +223,7 @@ void exportSessions(Exports& exports) {
   exports.add<attachOnnxRuntime>("attachOnnxRuntime");
   exports.add<openSession>("openSession");
   exports.add<openSessionUse>("openSessionUse");
+  exports.add<openInputUse>("openInputUse");
   exports.add<startLoad>("startLoad");
   exports.add<listPorts>("listPorts");
   exports.add<openRun>("openRun");

@@ -19,7 +19,7 @@ void drainDevice(const ManagedPool& pool) noexcept {
 }
 
 // Leaves the new buffer in `target` even if the copy fails.
-void copyIntoNewBuffer(Buffer& target, const PoolPtr& pool, ManagedPool& from, Address source, Bytes size) {
+void copyIntoNewBuffer(Buffer& target, const PoolPtr& pool, Address source, Bytes size) {
   try {
     target = {pool, Work::current()->allocate(*pool, size, nullptr)};
   } catch (const PoolClosed&) {
@@ -30,16 +30,10 @@ void copyIntoNewBuffer(Buffer& target, const PoolPtr& pool, ManagedPool& from, A
     throw;
   }
   if (size == 0) return;
-  const Relocator::Access awake(from.relocator());
   const std::shared_ptr<Stream> stream = pool->streamOf(target.block);
   if (stream->device().capturing(kDefaultStream)) throw captureError();
   stream->device().queueCopy(target.block->address, source, size, kDefaultStream);
   copies::wait({stream, stream->markOrThrow()});
-}
-
-// So that the input's pool can sleep, if the run needs its room.
-bool isCopiedFirst(const Input& input, const PoolPtr& pool) {
-  return input.buffer.block && input.buffer.pool != pool && input.buffer.pool->sleepsByItself();
 }
 
 }  // namespace
@@ -98,9 +92,8 @@ void Run::execute(const Model& model) {
   // No pool goes to sleep under the run.
   std::list<Relocator::Access> awake;
   awake.emplace_back(model.attached.pool->first->relocator());
-  for (Input& input : inputs_) {
-    input.copiedFirst = isCopiedFirst(input, pool);
-    if (!input.buffer.block || input.buffer.pool == pool || input.copiedFirst) continue;
+  for (const Input& input : inputs_) {
+    if (!input.buffer.block || input.buffer.pool == pool) continue;
     awake.emplace_back(input.buffer.pool->relocator());
     Work::current()->noteReads(*input.buffer.pool);
   }
@@ -145,14 +138,15 @@ Buffer Run::upload(const Model& model, const PoolPtr& pool, const Input& input) 
   return uploads_.back();
 }
 
-Buffer Run::ownCopy(const PoolPtr& pool, const Input& input) {
+// Some kernels read an input as vectors, unchecked, and a misaligned read ruins the whole CUDA context.
+Buffer Run::alignedCopy(const PoolPtr& pool, const Input& input) {
   uploads_.reserve(inputs_.size());
   Buffer copy;
   const auto keep = [&](Buffer* made) {
     if (made->block) uploads_.push_back(*made);
   };
   const std::unique_ptr<Buffer, decltype(keep)> howeverItEnds(&copy, keep);
-  copyIntoNewBuffer(copy, pool, *input.buffer.pool, input.buffer.block->address + input.offset, input.size);
+  copyIntoNewBuffer(copy, pool, input.buffer.block->address + input.offset, input.size);
   return {copy.pool, copy.block};  // not moved from, as it is still to be kept
 }
 
@@ -179,11 +173,10 @@ std::vector<std::string> Run::stringsOf(const Value* value, std::size_t count) c
 Owned<Value> Run::wrap(const Model& model, const PoolPtr& pool, Input& input) {
   if (input.type == kStringType) return wrapStrings(model, input);
   const MemoryInfo* place = model.hostAllocator->Info(model.hostAllocator);
-  // Some kernels read an input as vectors, unchecked, and a misaligned read ruins the whole CUDA context.
-  const bool inPlace = (input.offset % kAlignment == 0 && !input.copiedFirst) || input.size == 0;
+  const bool aligned = input.offset % kAlignment == 0 || input.size == 0;
   Buffer buffer = input.buffer.block ? input.buffer : upload(model, pool, input);
-  if (!inPlace) buffer = ownCopy(pool, input);
-  const Bytes offset = inPlace ? input.offset : 0;
+  if (!aligned) buffer = alignedCopy(pool, input);
+  const Bytes offset = aligned ? input.offset : 0;
   const Block* block = buffer.block;
   const Bytes size = input.buffer.block ? input.size : input.bytes.size();
   void* data = block ? toPointer(block->address + offset) : nullptr;
@@ -254,9 +247,9 @@ void Run::collect(const Model& model, const PoolPtr& pool, Value* value, Output&
     return;
   }
   try {
-    copyIntoNewBuffer(output.buffer, pool, *pool, address, size);
+    copyIntoNewBuffer(output.buffer, pool, address, size);
   } catch (const PoolClosed&) {
-    copyIntoNewBuffer(output.buffer, model.attached.pool->open(), *pool, address, size);
+    copyIntoNewBuffer(output.buffer, model.attached.pool->open(), address, size);
   }
 }
 

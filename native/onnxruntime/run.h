@@ -18,9 +18,8 @@ struct Input {
   Buffer buffer;
   HostBytes bytes;
   std::vector<std::string> strings;
-  Bytes offset = 0;          // where the tensor starts in `buffer`
-  Bytes size = 0;            // and how much of `buffer` it is
-  bool copiedFirst = false;  // into the run's own pool
+  Bytes offset = 0;  // where the tensor starts in `buffer`
+  Bytes size = 0;    // and how much of `buffer` it is
 };
 
 struct Output {
@@ -63,7 +62,7 @@ class Run {
  private:
   void waitForInputs();
   Buffer upload(const Model& model, const PoolPtr& pool, const Input& input);
-  Buffer ownCopy(const PoolPtr& pool, const Input& input);
+  Buffer alignedCopy(const PoolPtr& pool, const Input& input);
   Owned<Value> wrap(const Model& model, const PoolPtr& pool, Input& input);
   Owned<Value> wrapStrings(const Model& model, const Input& input) const;
   std::vector<std::string> stringsOf(const Value* value, std::size_t count) const;

@@ -8,6 +8,10 @@ constexpr std::chrono::milliseconds kBetweenLooks(10);
 constexpr std::chrono::seconds kBudgetLasts(10);
 // For room that seems to have come just after a try. Under other traffic it always seems so.
 constexpr unsigned kMostLateTries = 8;
+// Runs inside uses keep each other's pools awake. If it does not help that one gives way, another takes its turn at
+// that. In the end one is refused, so that its use can end.
+constexpr unsigned kFutileTriesInTurn = 3;
+constexpr unsigned kMostFutileTries = 6;
 
 }  // namespace
 
@@ -29,6 +33,7 @@ bool RunShortage::waitForRoom(std::uint64_t changesAtLastTry, unsigned& lateTrie
     const std::uint64_t changesAtLook = queue.memoryChanges;
     const Outlook outlook = look(lock);
     if (run_.cancelled_) throw std::runtime_error("The run was cancelled");
+    if (std::exchange(run_.refused_, false)) return false;
     if (run_.givesWay_) throw GaveWay();
     if (waited && outlook.fitsNow) return true;
     if (!hasHope(outlook)) {
@@ -38,6 +43,7 @@ bool RunShortage::waitForRoom(std::uint64_t changesAtLastTry, unsigned& lateTrie
       Use* loser = chooseWhoGivesWay();
       if (!loser) return false;
       loser->givesWay_ = true;
+      loser->refused_ = ++futileTriesOf(*loser) > kMostFutileTries && loser->isWithinUseOf(nullptr);
       loser->aloneIn_ = scope_;
       loser->pool->usage.turnBegan = {};
       queue.changed.notify_all();
@@ -73,11 +79,20 @@ bool RunShortage::hasHope(const Outlook& outlook) const {
          (scope_ == Use::Scope::Device && outlook.fitsOnceOthersSleep && queue.anotherWillSleep(run_, others_));
 }
 
+unsigned& RunShortage::futileTriesOf(Use& run) {
+  const std::uint64_t completed = UseQueue::instance().deviceOf(*run.pool).runsCompleted;
+  if (std::exchange(run.runsCompleted_, completed) != completed) run.futileTries_ = 0;
+  return run.futileTries_;
+}
+
 // Null if the run does not fit by itself.
 Use* RunShortage::chooseWhoGivesWay() {
   UseQueue& queue = UseQueue::instance();
   const auto competes = [&](const Use* other) { return UseQueue::inScope(*run_.pool, scope_, *other->pool); };
-  const auto rank = [](const Use* run) { return std::pair(run->pool->usage.turnBegan, run->order_); };
+  const auto rank = [](Use* run) {
+    return std::tuple(-static_cast<int>(futileTriesOf(*run) / kFutileTriesInTurn), run->pool->usage.turnBegan,
+                      run->order_);
+  };
   Use* latest = &run_;
   RunBudget budget{0, UseQueue::Clock::now() + kBudgetLasts};
   std::size_t runs = 0;

@@ -38,6 +38,7 @@ class RunShortage {
   Outlook look(UseQueue::Lock& lock);
   bool hasHope(const Outlook& outlook) const;
   Use* chooseWhoGivesWay();
+  static unsigned& futileTriesOf(Use& run);
 
   Use& run_;
   ManagedPool& pool_;

@@ -58,7 +58,7 @@ std::vector<PoolPtr> Swapper::maySleep(const std::vector<PoolPtr>& pools) {
   std::vector<PoolPtr> idle;
   for (const PoolPtr& pool : pools) {
     const PoolUsage& usage = pool->usage;
-    if (!pool->sleepsByItself() || usage.active > 0 || usage.swapping || usage.sleep) continue;
+    if (!pool->sleepsByItself() || usage.active > 0 || usage.swapping) continue;
     if (pool->closed() || pool->counters().reservedBytes == 0 || UseQueue::Clock::now() < usage.nextSwapTry) continue;
     UseQueue::noteActivity(*pool);
     if (patience == 0 || !UseQueue::hasJustBeenUsed(*pool) || UseQueue::turnIsOver(*pool)) idle.push_back(pool);

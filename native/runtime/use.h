@@ -89,6 +89,10 @@ class Use {
   unsigned shortThreads_ = 0;
   bool givesWay_ = false;  // it is to fail, and then run again
   bool triedAlone_ = false;
+  bool refused_ = false;  // it is to fail for good
+  // How often it has given way since a run last completed on its device, and how many had completed then.
+  unsigned futileTries_ = 0;
+  std::uint64_t runsCompleted_ = 0;
 };
 
 }  // namespace cuda_allocator

@@ -56,11 +56,20 @@ void UseQueue::move(Use& use, Use::State next) noexcept {
 
 void UseQueue::request(Use& use) noexcept {
   use.givesWay_ = false;
+  // A run that is tried again, or waited for its inputs, reaches its session's thread behind later ones. A sleep
+  // between the two would wait for the first and hold off the second, so the second takes the first's place.
+  if (use.kind == Use::Kind::Run && use.pool->usage.sleep) {
+    for (const Use* other : announced_) {
+      if (other->session_ == use.session_) use.order_ = std::min(use.order_, other->order_);
+    }
+  }
   move(use, Use::State::Waiting);
   if (mayBegin(use)) move(use, Use::State::Active);
 }
 
 void UseQueue::leave(Use& use, Use::State next) noexcept {
+  if (use.kind == Use::Kind::Run && use.state_ == Use::State::Active && next == Use::State::Ended)
+    deviceOf(*use.pool).runsCompleted++;
   move(use, next);
   PoolUsage& usage = use.pool->usage;
   if (next == Use::State::Ended) {
@@ -197,7 +206,9 @@ bool UseQueue::keepsAwakeForGood(const ManagedPool& pool) const {
 bool UseQueue::anotherWillSleep(const Use& waiter, const std::vector<PoolPtr>& others) const {
   return std::ranges::any_of(others, [&](const PoolPtr& pool) {
     if (Clock::now() < pool->usage.leavesUntil) return true;
-    if (pool->usage.swapping || pool->usage.sleep) return !waiter.isWithinUseOf(pool.get());
+    // A sleep that has not begun may be waiting for the waiter.
+    const bool isGoingToSleep = pool->usage.sleep && pool->usage.sleep->state_ == Use::State::Active;
+    if (pool->usage.swapping || isGoingToSleep) return !waiter.isWithinUseOf(pool.get());
     if (!pool->sleepsByItself() || pool->closed() || Clock::now() < pool->usage.nextSwapTry) return false;
     return pool->counters().reservedBytes > 0 && !waiter.isWithinUseOf(pool.get()) && !keepsAwakeForGood(*pool);
   });

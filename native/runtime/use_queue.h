@@ -17,6 +17,7 @@ class UseQueue {
   struct DeviceUsage {
     RunBudget budget;
     bool servesWakes = false;
+    std::uint64_t runsCompleted = 0;
   };
 
   static UseQueue& instance();
