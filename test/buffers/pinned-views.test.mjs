@@ -66,7 +66,8 @@ describe.each(['cuda', 'host'])('on the %s backend', (backend) => {
       ca.scope(() => void ca.allocPinned(4 * MiB).bytes.fill(round, 0, 8));
       if (pause === turn) await pause();
     }
-    expect(ca.pinnedStats().peakReservedBytes).toBeLessThanOrEqual(320 * MiB);
+    // Of 800 MiB. A full collection may wait for 256, and both that and a young one are looked at every 64.
+    expect(ca.pinnedStats().peakReservedBytes).toBeLessThanOrEqual(400 * MiB);
   });
 
   test('an async scope with emptyCache ends each round with nothing held', async () => {
