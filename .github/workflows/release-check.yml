@@ -25,6 +25,8 @@ jobs:
           init-shell: none
       - name: Build the binaries, and check them on every platform and runtime
         run: npm ci && npm run release-check
+        env:
+          ONNXRUNTIME_NODE_INSTALL: skip # Node 20's npm is too old for `allowScripts`
       - name: Pack
         run: npm pack
       - uses: actions/upload-artifact@v4

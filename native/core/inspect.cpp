@@ -141,7 +141,9 @@ void validateAliases(const PoolState& state) {
       require(block->state == BlockState::Mapping && block->home == address && block->size == backing.size,
               "an alias maps whole handles");
       mappingsIn[alias]++;
-      if (mapped || backing.handle->displaced) mappings.emplace(block->address, block);
+      // A handle is unmapped while it is being replaced, and while it is off the device.
+      if (mapped || backing.handle.get() == state.handleInUse || backing.handle->displaced)
+        mappings.emplace(block->address, block);
     }
   }
   std::map<const Alias*, std::size_t> buffersIn;
