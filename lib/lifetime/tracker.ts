@@ -151,6 +151,8 @@ export function newTracker(pinned: boolean): Tracker {
   if (!watchingCollections) sentinels.register({}, undefined);
   watchingCollections = true;
   if (--trackersUntilSweep <= 0) sweep(); // bounds the table of a loop that drops small buffers and never yields
+  // The new one takes a spare one's place, or each miss would lengthen every later sweep.
+  (pinned ? sparePinned : spare).pop()?.revoke();
   return pinned ? new PinnedTracker() : new Tracker();
 }
 

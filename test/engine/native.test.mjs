@@ -20,9 +20,9 @@ test('a short soak corrupts nothing and leaves nothing', { timeout: 120_000 }, (
 });
 
 // Much of these sweeps' time is pauses between retries, so they run side by side.
+// scripts/sanitize/memory.sh runs this one for a call that fails for no stated reason.
 test.concurrent.each([
   ['driver call runs out of memory', '2'],
-  ['driver call fails for no stated reason', '999'],
   ['driver call kills the context', '700'],
   ['host allocation fails', 'host'],
 ])(

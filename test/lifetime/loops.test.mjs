@@ -51,3 +51,14 @@ test('explicit pairs on a nearly full device force no collection and call no dri
   });
   expect(result).toEqual({ full: 0, calls: 0, forced: 0, live: 10 });
 });
+
+test('a loop of misses leaves the collector no more to look through than its live buffers', () => {
+  const trackers = inProcess(() => {
+    for (let i = 0; i < 500; i++) {
+      ca.alloc(KiB).free();
+      ca.emptyCache();
+    }
+    return require('./dist/binding/native.js').native.sweep().trackers;
+  });
+  expect(trackers).toBe(1);
+});

@@ -18,6 +18,17 @@ function windowsOf({ buffer: { byteLength }, serial }) {
   return offsets.map((offset, index) => ({ offset, length, byte: 1 + ((7 * serial + index) % 251) }));
 }
 
+/** Other threads may have filled the device for the moment. */
+function firstByteOf(pool, deadline = performance.now() + 20_000) {
+  for (;;) {
+    try {
+      return pool.alloc(1);
+    } catch (error) {
+      if (error.code !== 'ERR_OUT_OF_MEMORY' || performance.now() > deadline) throw error;
+    }
+  }
+}
+
 class RandomProgram {
   live = [];
   #waiting = [];
@@ -49,7 +60,7 @@ class RandomProgram {
     this.streams = openers.map((open) => open());
     for (const device of new Set(this.streams.map((stream) => stream.device))) {
       const copies = new ca.Allocator({ device });
-      this.#copyPools.set(device, { pool: copies, anchor: copies.alloc(1) });
+      this.#copyPools.set(device, { pool: copies, anchor: firstByteOf(copies) });
     }
     const onStreams = [
       [6, (stream) => sim.queueKernel(stream.handle, this.below(2000), stream.device)],
