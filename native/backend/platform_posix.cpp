@@ -41,7 +41,11 @@ bool zeroPagesLazily([[maybe_unused]] Address address, [[maybe_unused]] Bytes si
 }
 
 void discardPages(Address address, Bytes size) {
-  if (!zeroPagesLazily(address, size)) madvise(toPointer(address), size, MADV_FREE);
+#ifdef __linux__
+  zeroPagesLazily(address, size);
+#else
+  madvise(toPointer(address), size, MADV_FREE);
+#endif
 }
 
 bool isMapped(Address address) { return msync(toPointer(roundDown(address, pageSize())), 1, MS_ASYNC) == 0; }
