@@ -1,4 +1,4 @@
-# Programs that drive the engine without Node. test/engine/native.test.mjs runs them.
+# Programs that drive the engine without Node. The tests in test/engine run them.
 foreach(program stress faults relocation_faults fuzz)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE engine sim_cuda)

@@ -55,4 +55,9 @@ function outputOf({ status, signal, stdout, stderr }) {
   return stdout;
 }
 
-module.exports = { ROOT, SIM, BACKENDS, run, runSync, runNode, runNodeSync, runCli, outputOf };
+/** What one of the programs in test/native printed. */
+async function runNative(program, ...args) {
+  return outputOf(await run(`out/test/native/${program}`, args, { timeout: 110_000 })).trim();
+}
+
+module.exports = { ROOT, SIM, BACKENDS, run, runSync, runNode, runNodeSync, runCli, runNative, outputOf };
