@@ -7,6 +7,7 @@ import { describe, expect, onTestFinished, test } from 'vitest';
 import { ca, fresh, GiB, KiB, leftovers, MiB, sim, validate } from '../support/harness.js';
 import { seededRandom } from '../support/random.js';
 import { RandomProgram } from '../support/random-program.js';
+import { backgroundLook } from '../support/streams.js';
 import { until } from '../support/waiting.js';
 
 const require = createRequire(import.meta.url);
@@ -98,7 +99,7 @@ function churn(pool, steps, use, options) {
   return live;
 }
 
-test('shapes that never repeat keep the mappings bounded, and no alias goes from under running work', () => {
+test('shapes that never repeat keep the mappings bounded', () => {
   fresh({ capacity: 80 * GiB });
   const stream = new ca.Stream();
   let [steps, mostRatio] = [0, 0];
@@ -120,6 +121,23 @@ test('shapes that never repeat keep the mappings bounded, and no alias goes from
   expect(sim.calls().cuMemUnmap).toBeGreaterThan(100);
   expect(mostRatio).toBeLessThan(16);
   expect(ca.stats().peakReservedBytes / ca.stats().peakAllocatedBytes).toBeLessThan(1.05);
+});
+
+test('no alias goes from under running work, even if its handles stay', async () => {
+  fresh();
+  const stream = new ca.Stream();
+  const kept = leaveGaps(ca, { stream });
+  const stitched = ca.alloc(32 * MiB, { stream });
+  sim.hold(stream.handle);
+  sim.queueWriter(stream.handle, stitched.ptr, stitched.byteLength);
+  stitched.free();
+  kept.push(ca.alloc(16 * MiB, { stream }), ca.alloc(16 * MiB, { stream }));
+  const emptied = ca.emptyCacheAsync();
+  await backgroundLook();
+  expect(sim.usage().mappings).toBe(6);
+  sim.release(stream.handle);
+  await emptied;
+  await until(() => sim.usage().mappings === kept.length);
 });
 
 test('a retaining pool stitches, and keeps every address that a graph has', () => {
