@@ -82,6 +82,25 @@ test('a stream that is never idle gives up what it freed long ago', () => {
   expect(ca.stats().reservedBytes).toBe(reservedBytes);
 });
 
+test("what a busy stream's larger buffer leaves of its freed one goes to no other stream", () => {
+  fresh();
+  const [stream, other] = [new ca.Stream(), new ca.Stream()];
+  const kept = [ca.alloc(256, { stream: other })];
+  const [hole, used] = [ca.alloc(16 * MiB, { stream }), ca.alloc(16 * MiB, { stream })];
+  kept.push(ca.alloc(16 * MiB, { stream }));
+  const start = used.ptr;
+  const offsetOf = (buffer) => Number(buffer.ptr - start);
+  hole.free();
+  ca.emptyCache();
+  sim.hold(stream.handle);
+  sim.queueWriter(stream.handle, start, used.byteLength);
+  used.free();
+
+  kept.push(ca.alloc(20 * MiB - 1900 * KiB, { stream }));
+  expect(offsetOf(kept.at(-1))).toBe(-4 * MiB);
+  expect(offsetOf(ca.alloc(1500 * KiB, { stream: other }))).toSatisfy((at) => at < 0 || at >= 16 * MiB);
+});
+
 test('on segments, a small request takes part of a large one rather than fail', () => {
   fresh({}, { virtualMemory: false, limit: 20 * MiB });
   const large = ca.alloc(2 * MiB);
