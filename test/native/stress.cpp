@@ -8,6 +8,8 @@
 
 using namespace cuda_allocator;  // NOLINT(google-build-using-namespace)
 
+constexpr unsigned long kMostExtraSteps = 20'000;
+
 int main(int argc, char** argv) {
   const unsigned long mostSteps = argc > 1 ? std::stoul(argv[1]) : 2000;
   const unsigned long seed = argc > 2 ? std::stoul(argv[2]) : 1;
@@ -27,9 +29,16 @@ int main(int argc, char** argv) {
     stitchedBlocks = 0;
     PoolPtr pool = makePool(virtualMemory, kind);
     std::optional<SharedStreams> shared(std::in_place);
-    // That needs a handle which only one thread's blocks touch, so it can take more steps.
+    const bool mustPress = kind == Plain;
     const bool mustCompact = mebibytes >= 1024;
+    const bool mustStitch = virtualMemory;
     std::atomic<bool> compacted = false;
+    // When these happen depends on the threads' schedule, so a run goes on until they have.
+    const auto unreached = [&]() -> const char* {
+      if (mustPress && pool->stats().retries == 0) return "the run to have reached memory pressure";
+      if (mustCompact && !compacted) return "the run to have compacted a handle";
+      return mustStitch && stitchedBlocks == 0 ? "the run to have stitched a block" : nullptr;
+    };
     std::vector<std::thread> threads;
     for (std::uint64_t thread = 1; thread <= 8; thread++) {
       threads.emplace_back([&, thread] {
@@ -37,7 +46,7 @@ int main(int argc, char** argv) {
         const Exerciser::Choose choose = [&](std::uint64_t bound) { return random() % bound; };
         Exerciser user(pool, choose, thread << 40, &*shared);
         Crossings crossings(pool, choose);
-        for (unsigned long step = 0; step < steps || (mustCompact && !compacted && step < 20 * steps); step++) {
+        for (unsigned long step = 0; step < steps || (step < steps + kMostExtraSteps && unreached()); step++) {
           kind != Plain&& choose(4) == 0 ? crossings.step() : user.step();
           if (step % 16 == 0) pool->validate();
           if (user.hasCompacted()) compacted = true;
@@ -48,10 +57,8 @@ int main(int argc, char** argv) {
     }
     for (std::thread& thread : threads) thread.join();
     shared.reset();
-    const Stats stats = pool->stats();
-    expect(stats.allocs > steps && (stats.retries > 0 || kind != Plain), "the run to have reached memory pressure");
-    expect(compacted || !mustCompact, "the run to have compacted a handle");
-    expect(stitchedBlocks > 0 || !virtualMemory, "the run to have stitched a block");
+    expect(pool->stats().allocs > steps, "the run to have allocated");
+    expect(!unreached(), unreached());
     closeAndExpectNothingLeft(std::move(pool));
     SimUsage left{};
     simUsage(0, &left);

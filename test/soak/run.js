@@ -10,6 +10,7 @@ const OPERATIONS = Number(process.argv[2] ?? 1e8);
 // In a shorter run, the heaps are still growing to their working size.
 const LONG_ENOUGH_TO_LEVEL_OFF = 2e7;
 const MOST_GROWTH = 16 * MiB;
+const MOST_EXTRA_OPERATIONS = 1e6;
 
 const sharedCounter = () => new Int32Array(new SharedArrayBuffer(4));
 const stop = sharedCounter();
@@ -91,17 +92,34 @@ function swapBesideThem(pool) {
     });
 }
 
+// When these happen depends on the threads' schedule, so a short run goes on until they have.
+function unreached(sleeper) {
+  const { collected, retries } = ca.stats();
+  const reached = {
+    'a collected buffer': collected,
+    'a full device': retries,
+    'an opened shared buffer': Atomics.load(counts.opened, 0),
+    'a copy between devices': Atomics.load(counts.copied, 0),
+    'a stitched buffer': stitchedSeen,
+    'a sleep and a wake': sleeper.stats().wakes,
+  };
+  return Object.keys(reached).filter((name) => reached[name] === 0);
+}
+
 // Returns the resident bytes at each hundredth of the run.
-async function watch(replay, serve, swap) {
+async function watch(replay, serve, sleeper) {
+  const swap = swapBesideThem(sleeper);
   const resident = [];
-  while (resident.length < 100) {
+  let done = 0;
+  while (done < OPERATIONS + (unreached(sleeper).length > 0 ? MOST_EXTRA_OPERATIONS : 0)) {
     await sleep(50);
     validate();
     stitchedSeen += Number(ca.snapshot().segments.some(({ blocks }) => blocks.some((block) => block.stitched_at)));
     replay();
     await Promise.all([serve(), swap()]);
     const { allocs, frees, collected } = ca.stats();
-    while (resident.length < 100 && allocs + frees + collected >= ((resident.length + 1) * OPERATIONS) / 100) {
+    done = allocs + frees + collected;
+    while (resident.length < 100 && done >= ((resident.length + 1) * OPERATIONS) / 100) {
       resident.push(process.memoryUsage.rss());
       if (resident.length % 10 === 0)
         console.log(`${resident.length}%: ${Math.round(resident.at(-1) / MiB)} MiB resident`);
@@ -120,7 +138,7 @@ async function main() {
   const roomy = new ca.Allocator({ device: 1 });
   const sleeper = new ca.Allocator({ sleepAfter: 20 });
   const [resident] = await Promise.all([
-    watch(replay, serveBesideThem(roomy), swapBesideThem(sleeper)),
+    watch(replay, serveBesideThem(roomy), sleeper),
     runWorker(Infinity),
     runWorker(Infinity),
     comeAndGo(),
@@ -133,10 +151,7 @@ async function main() {
   console.log(
     `On many streams, ${(peakReservedBytes / peakAllocatedBytes).toFixed(2)} times the live peak was reserved`,
   );
-  assert.ok(collected > 0 && retries > 0, 'the run reached neither the collector nor a full device');
-  assert.ok(opened > 0 && copied > 0, 'no shared buffer was opened, or nothing was copied between devices');
-  assert.ok(stitchedSeen > 0, 'no buffer was stitched');
-  assert.ok(sleeper.stats().wakes > 0, 'no pool slept and woke');
+  assert.deepEqual(unreached(sleeper), []);
   assert.equal(retaining.stats().driverFrees, 0);
   assert.deepEqual([liveBuffers, ca.shutdown()], [0, 0]);
   for (let waits = 0; waits < 1000 && sim.usage(0).contextRefs + sim.usage(1).contextRefs > 0; waits++) await sleep(5);
