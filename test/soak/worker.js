@@ -18,7 +18,7 @@ const program = new RandomProgram({
 const { below } = program;
 
 function replaceOne() {
-  if (program.live.length >= 256) {
+  while (program.live.length >= 256) {
     const entry = program.pick(program.live);
     const buffer = program.checkAndTake(entry);
     // One with a payload may have had its address read. Others are now and then left to the collector.
