@@ -13,7 +13,7 @@
  *
  * | `code` | When |
  * |---|---|
- * | `ERR_OUT_OF_MEMORY` | The memory does not fit. See {@link OutOfMemoryError}. |
+ * | `ERR_OUT_OF_MEMORY` | The memory does not fit. A refused allocation is an {@link OutOfMemoryError}. A copy with no room to wake its pool has only the code and a message. |
  * | `ERR_BUFFER_FREED` | The buffer is gone, and the message says what ended it: `free`, a scope, `transfer`, `prefetch`, `freeAll`, `close` or `shutdown`. Also a token that no longer stands for a buffer. |
  * | `ERR_ALLOCATOR_CLOSED`, `ERR_STREAM_CLOSED` | An `Allocator` or `Stream` was used after its `close()`, or after `shutdown()`. |
  * | `ERR_INVALID_STATE` | The call is not possible now: for example, the pool is asleep, or a fixed option was changed while memory is reserved. |

@@ -268,8 +268,14 @@ interface Native {
     bytes: number,
     awaited: boolean,
   ): number;
-  /** Returns what `startPinnedCopy` does. */
-  startStagedCopy(slot: number, offset: number, toDevice: boolean, host: Uint8Array, awaited: boolean): number;
+  /** Returns what `startPinnedCopy` does, or undefined if pinned memory is short. */
+  startStagedCopy(
+    slot: number,
+    offset: number,
+    toDevice: boolean,
+    host: Uint8Array,
+    awaited: boolean,
+  ): number | undefined;
   startEmptyCache(pool?: number): number;
   /** Takes a use of the kind 'sleep' that has its turn. */
   startSleep(use: number): number;

@@ -52,14 +52,8 @@ export function queueCopy(
   const attempt = (): boolean => {
     const array = checkView(view ? host : pinnedBytesOf(host as PinnedBuffer), name);
     bytes = array.byteLength;
-    try {
-      const id = native.startStagedCopy(device.slot(), device.offset(offset, bytes), toDevice, array, awaited);
-      started = { id, target: toDevice ? undefined : array };
-    } catch (error) {
-      // The buffer's own pool may lack the room to wake, and that error explains itself.
-      const { code, message } = error as NodeJS.ErrnoException;
-      if (code !== 'ERR_OUT_OF_MEMORY' || message.includes('asleep')) throw error;
-    }
+    const id = native.startStagedCopy(device.slot(), device.offset(offset, bytes), toDevice, array, awaited);
+    if (id !== undefined) started = { id, target: toDevice ? undefined : array };
     return started !== undefined;
   };
   if (!attempt() && !relievePressure(pinnedPool(), bytes, attempt)) throw outOfStaging(bytes);

@@ -71,7 +71,7 @@ Napi::Value startPinnedCopy(ThreadState& state, const Info& info) {
   return watchIf(flagAt(info, 6), state, wait);
 }
 
-// (slot, offset, toDevice, host bytes, awaited)
+// (slot, offset, toDevice, host bytes, awaited). Returns undefined if pinned memory is short, for JavaScript to retry.
 Napi::Value startStagedCopy(ThreadState& state, const Info& info) {
   const Bytes offset = toBytes(info[1]);
   const bool toDevice = flagAt(info, 2);
@@ -79,7 +79,12 @@ Napi::Value startStagedCopy(ThreadState& state, const Info& info) {
   const Range range{idAt(info, 0), offset, host.size()};
   const Buffer buffer = toDevice ? prepareWrite(state, range) : prepareRead(state, range);
   const auto wait = std::make_shared<Wait>();
-  const copies::Staging& staging = wait->staging.emplace(buffer, host.size());
+  try {
+    wait->staging.emplace(buffer, host.size());
+  } catch (const OutOfMemory&) {
+    return info.Env().Undefined();
+  }
+  const copies::Staging& staging = *wait->staging;
   if (toDevice) std::copy(host.begin(), host.end(), staging.data());
   wait->fence = copies::queue(toDevice ? copies::Direction::ToDevice : copies::Direction::ToHost, buffer, offset,
                               staging.buffer(), 0, host.size());
