@@ -8,8 +8,8 @@ const TABLE = [
   ['skip a context push', 'run(api_.cuMemFree_v2,', 'cu::call(api_.cuMemFree_v2,', 'test/conformance'],
   [
     'skip set-access in an alias',
-    'VirtualSource(request_.memory).map(block->address, backing.size, backing.handle->id, mapped);',
-    'request_.memory.map(block->address, backing.size, backing.handle->id), mapped = true;',
+    'VirtualSource(request_.memory).map(block->address, backing.size, backing.handle->id);',
+    '(request_.memory.map(block->address, backing.size, backing.handle->id), VirtualSource::Mapping{true, nullptr});',
     'test/pools/virtual-memory',
   ],
   [

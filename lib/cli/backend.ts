@@ -29,6 +29,14 @@ export function findBackend(options: AllocatorOptions): BackendInUse {
   return { backend, device, deviceName, simulated: deviceName.includes('Simulated'), virtualMemory, fallbackReason };
 }
 
+/** As `findBackend`, for a command that needs a GPU. Without one, it prints why and returns undefined. */
+export function findGpu(command: string, options: AllocatorOptions): BackendInUse | undefined {
+  const found = findBackend(options);
+  if (found.backend === 'cuda') return found;
+  console.error(`cuda-allocator: ${command} needs a GPU, and ${found.fallbackReason ?? 'the host backend was chosen'}`);
+  return undefined;
+}
+
 /** The memory that a replay may use. On the host there is no bound, since a replay never touches its memory. */
 export function freeBytes({ backend, device }: BackendInUse): number {
   if (backend === 'host') return Number.POSITIVE_INFINITY;

@@ -99,12 +99,14 @@ const PARSERS = {
   onPressure: callback,
 } satisfies Record<keyof Options, (value: unknown, name: string) => unknown>;
 
+const CODE_ONLY_OPTIONS = ['onPressure', 'retain', 'sleepAfter'] as const;
+
 /** The options that a variable can set. */
-export type VariableOption = Exclude<keyof Options, 'onPressure' | 'retain' | 'sleepAfter'>;
+export type VariableOption = Exclude<keyof Options, (typeof CODE_ONLY_OPTIONS)[number]>;
 
 const OPTION_NAMES = Object.keys(PARSERS) as (keyof Options)[];
 export const VARIABLE_OPTIONS = OPTION_NAMES.filter(
-  (option): option is VariableOption => !['onPressure', 'retain', 'sleepAfter'].includes(option),
+  (option): option is VariableOption => !CODE_ONLY_OPTIONS.some((name) => name === option),
 );
 const THREAD_OPTIONS: readonly string[] = ['collect', 'captureStacks', 'onPressure'];
 

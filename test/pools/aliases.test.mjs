@@ -24,6 +24,18 @@ function leaveGaps(pool = ca, { count = 2, size = 16 * MiB, stream } = {}) {
   return buffers.filter((buffer) => !buffer.freed);
 }
 
+/** Frees a stitched buffer while a kernel that writes it is held back on its stream. */
+function freeStitchedUnderKernel() {
+  fresh();
+  const stream = new ca.Stream();
+  const kept = leaveGaps(ca, { stream });
+  const stitched = ca.alloc(32 * MiB, { stream });
+  sim.hold(stream.handle);
+  sim.queueWriter(stream.handle, stitched.ptr, stitched.byteLength);
+  stitched.free();
+  return { stream, kept };
+}
+
 /** Marks both sides of every page's edge, and returns a function that checks them. */
 function marked(buffer, seed) {
   void buffer.address; // so that the bytes between the marks are not zeroed
@@ -71,13 +83,7 @@ test('a longer buffer adds to the alias that is there', () => {
 });
 
 test('a handle goes back from all its addresses, once the work through any of them is done', async () => {
-  fresh();
-  const stream = new ca.Stream();
-  const kept = leaveGaps(ca, { stream });
-  const stitched = ca.alloc(32 * MiB, { stream });
-  sim.hold(stream.handle);
-  sim.queueWriter(stream.handle, stitched.ptr, stitched.byteLength);
-  stitched.free();
+  const { stream, kept } = freeStitchedUnderKernel();
   const emptied = ca.emptyCacheAsync();
   expect(sim.usage()).toMatchObject({ bytes: 64 * MiB, mappings: 6 });
   sim.releaseAfter(stream.handle, 30);
@@ -124,13 +130,7 @@ test('shapes that never repeat keep the mappings bounded', () => {
 });
 
 test('no alias goes from under running work, even if its handles stay', async () => {
-  fresh();
-  const stream = new ca.Stream();
-  const kept = leaveGaps(ca, { stream });
-  const stitched = ca.alloc(32 * MiB, { stream });
-  sim.hold(stream.handle);
-  sim.queueWriter(stream.handle, stitched.ptr, stitched.byteLength);
-  stitched.free();
+  const { stream, kept } = freeStitchedUnderKernel();
   kept.push(ca.alloc(16 * MiB, { stream }), ca.alloc(16 * MiB, { stream }));
   const emptied = ca.emptyCacheAsync();
   await backgroundLook();

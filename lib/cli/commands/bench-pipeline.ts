@@ -2,7 +2,7 @@
 
 import { formatSize, parseSize } from '../../common/size.js';
 import { allocatorOptions, BACKEND_FLAGS } from '../allocator-flags.js';
-import { describeBackend, findBackend } from '../backend.js';
+import { describeBackend, findGpu } from '../backend.js';
 import { type Command, type FlagValues, JSON_FLAG, UsageError, wholeNumberFlag } from '../command.js';
 import { ignoreEnvironment } from '../environment.js';
 import { type LoopResult, runNaive, runPrefetching, type Shape } from '../pipeline.js';
@@ -32,13 +32,8 @@ async function run(flags: FlagValues): Promise<number> {
   };
   if (shape.steps === 0 || shape.batchBytes === 0) throw new UsageError('expected --steps and --batch to be above 0');
   ignoreEnvironment();
-  const backend = findBackend(allocatorOptions(flags));
-  if (backend.backend !== 'cuda') {
-    console.error(
-      `cuda-allocator: bench pipeline needs a GPU, and ${backend.fallbackReason ?? 'the host backend was chosen'}`,
-    );
-    return 1;
-  }
+  const backend = findGpu('bench pipeline', allocatorOptions(flags));
+  if (!backend) return 1;
   using driver = new RawDriver(backend.device);
   const naive = await runNaive(driver, shape);
   const prefetching = await runPrefetching(driver, shape, backend.device);

@@ -2,7 +2,7 @@
 
 import { formatSize, parseSize } from '../../common/size.js';
 import { allocatorOptions, BACKEND_FLAGS } from '../allocator-flags.js';
-import { describeBackend, findBackend } from '../backend.js';
+import { describeBackend, findGpu } from '../backend.js';
 import { type Command, type FlagValues, JSON_FLAG, UsageError, wholeNumberFlag } from '../command.js';
 import { ignoreEnvironment } from '../environment.js';
 import { formatMilliseconds } from '../format.js';
@@ -26,13 +26,8 @@ async function run(flags: FlagValues): Promise<number> {
   const rounds = wholeNumberFlag(flags, 'rounds') ?? 3;
   if (bytes === 0 || rounds === 0) throw new UsageError('expected --size and --rounds to be above 0');
   ignoreEnvironment();
-  const backend = findBackend(allocatorOptions(flags));
-  if (backend.backend !== 'cuda') {
-    console.error(
-      `cuda-allocator: bench swap needs a GPU, and ${backend.fallbackReason ?? 'the host backend was chosen'}`,
-    );
-    return 1;
-  }
+  const backend = findGpu('bench swap', allocatorOptions(flags));
+  if (!backend) return 1;
   const result = await timeSwaps(bytes, rounds, backend.device);
   if (flags.json) {
     console.log(JSON.stringify({ ...backend, bytes, rounds, ...result }, null, 2));

@@ -242,13 +242,7 @@ bool RangeGrowth::createHandle(Piece& piece) {
 }
 
 void RangeGrowth::mapPiece(Piece& piece) {
-  bool mapped = false;
-  std::exception_ptr failure;
-  try {
-    VirtualSource(request_.memory).map(next_->address, piece.size, piece.handle->id, mapped);
-  } catch (...) {
-    failure = std::current_exception();
-  }
+  const auto [mapped, failure] = VirtualSource(request_.memory).map(next_->address, piece.size, piece.handle->id);
 
   const auto state = state_.lock();
   Accounts& accounts = state->accounts;

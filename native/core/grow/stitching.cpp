@@ -96,13 +96,7 @@ void Stitching::mapNext(const Backing& backing) {
     alias_->mappings++;
     state->aliases.mappings++;
   }
-  bool mapped = false;
-  std::exception_ptr failure;
-  try {
-    VirtualSource(request_.memory).map(block->address, backing.size, backing.handle->id, mapped);
-  } catch (...) {
-    failure = std::current_exception();
-  }
+  const auto [mapped, failure] = VirtualSource(request_.memory).map(block->address, backing.size, backing.handle->id);
   const auto state = state_.lock();
   std::ranges::find(mappings, block, &AliasMapping::block)->mapped = mapped;
   if (mapped) state->accounts.mapped();

@@ -34,11 +34,16 @@ void VirtualSource::release(MemoryHandle handle, Bytes size) const {
   ignoringFatal([&] { memory_.releaseHandle(handle, size); });
 }
 
-void VirtualSource::map(Address address, Bytes size, MemoryHandle handle, bool& mapped) const {
-  mapped = false;
-  memory_.map(address, size, handle);
-  mapped = true;
-  memory_.grantAccess(address, size);
+VirtualSource::Mapping VirtualSource::map(Address address, Bytes size, MemoryHandle handle) const {
+  Mapping result;
+  try {
+    memory_.map(address, size, handle);
+    result.mapped = true;
+    memory_.grantAccess(address, size);
+  } catch (...) {
+    result.failure = std::current_exception();
+  }
+  return result;
 }
 
 void VirtualSource::unmap(Address address, Bytes size) const {

@@ -3,6 +3,7 @@
 // the memory then goes with the context or the process.
 #pragma once
 
+#include <exception>
 #include <string_view>
 
 #include "backend/backend.h"
@@ -60,8 +61,12 @@ class VirtualSource {
   MemoryHandle create(Bytes size) const { return memory_.createHandle(size); }
   void release(MemoryHandle handle, Bytes size) const;
 
-  // Maps a handle and makes it accessible. If that throws, `mapped` says whether unmap() is owed.
-  void map(Address address, Bytes size, MemoryHandle handle, bool& mapped) const;
+  struct Mapping {
+    bool mapped = false;  // whether unmap() is owed, which it may be after a failure
+    std::exception_ptr failure;
+  };
+  // Maps a handle and makes it accessible. The caller records what is owed, and then throws any failure.
+  [[nodiscard]] Mapping map(Address address, Bytes size, MemoryHandle handle) const;
   void unmap(Address address, Bytes size) const;
 
  private:

@@ -257,7 +257,9 @@ void Replacement::mapAtScratch(Piece& piece) {
   }
   piece.handle->id = source.create(size);
   piece.created = true;
-  source.map(start, size, piece.handle->id, piece.undoScratch->mapped);
+  const auto [mapped, failure] = source.map(start, size, piece.handle->id);
+  piece.undoScratch->mapped = mapped;
+  if (failure) std::rethrow_exception(failure);
 }
 
 // Sends a scratch range on its way back, and with it the new handle, unless that has become a backing.
