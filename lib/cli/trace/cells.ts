@@ -1,4 +1,5 @@
 // Splits delimited text into cells, with RFC 4180 quoting.
+// csv-parse takes five times as long to split a trace, whose rows nearly all lack quotes.
 
 export class CellSplitter {
   readonly delimiter: string;
