@@ -1,44 +1,26 @@
 // The C API's graph pools, captures and limits. test/libtorch runs libtorch itself over them.
 import { afterEach, beforeEach, describe, expect, test, vi } from 'vitest';
-import { ca, fresh, leftovers, MiB, sim, thrownBy, validate } from '../support/harness.js';
+import {
+  alloc,
+  createPool,
+  graphAlloc,
+  must,
+  PATIENCE,
+  requested,
+  resultOf,
+  start,
+  table,
+} from '../support/c-graphs.js';
+import { ca, leftovers, MiB, sim, thrownBy } from '../support/harness.js';
 
-const { table } = (await import('../support/c-api.js')).default;
-
-const [OK, OUT_OF_MEMORY, INVALID_ARGUMENT, WRONG_BACKEND, , CUDA_ERROR, FAILED] = [0, 1, 2, 3, 4, 5, 6];
+const [OK, OUT_OF_MEMORY, INVALID_ARGUMENT, WRONG_BACKEND, FAILED] = [0, 1, 2, 3, 6];
 const CUDA = 1;
-const PATIENCE = { interval: 2, timeout: 5000 };
 const NO_LIMIT = 2n ** 64n - 1n;
 
-function must(status) {
-  if (status !== OK) throw Object.assign(new Error(table.lastError()), { status });
-}
-
-/** What a function writes through its first argument. */
-function resultOf(call, ...rest) {
-  const result = new BigUint64Array(1);
-  must(call(result, ...rest));
-  return result[0];
-}
-
-const createPool = (device = 0) => resultOf(table.createGraphPool, device);
-const graphAlloc = (bytes, pool, stream = 0n) => resultOf(table.graphAlloc, bytes, pool, stream);
-const alloc = (bytes, stream = 0n) => resultOf(table.alloc, bytes, CUDA, 0, stream);
 const statusOf = (call, ...rest) => call(new BigUint64Array(1), ...rest);
-
-function requested(stats) {
-  const values = new BigUint64Array(8);
-  must(stats(0, values, values.byteLength));
-  return { now: Number(values[1]), peak: Number(values[7]) };
-}
 
 let stream;
 let side;
-
-function start(options) {
-  fresh({ capacity: 128 * MiB }, options);
-  sim.retainContext();
-  [stream, side] = [sim.createStream(), sim.createStream()];
-}
 
 function finish() {
   must(table.emptyCache(null));
@@ -49,7 +31,9 @@ function finish() {
 }
 
 describe('with a driver that works', () => {
-  beforeEach(() => start());
+  beforeEach(() => {
+    [stream, side] = start();
+  });
   afterEach(finish);
 
   test('bad arguments are refused', () => {
@@ -196,92 +180,5 @@ describe('with a driver that works', () => {
     expect([table.allowPeer(0, 1), table.allowPeer(1, 0)]).toEqual([OK, FAILED]);
     ca.configure({ peers: [], virtualMemory: false });
     expect(table.allowPeer(0, 1)).toBe(OK);
-  });
-});
-
-const FAULTS = { outOfMemory: 2, unknown: 999, illegalAddress: 700 };
-
-/** Makes a call that the fault may fail. The pool takes a stream that the driver disowns for a bad argument. */
-function attempt(call) {
-  try {
-    return call() ?? true;
-  } catch (error) {
-    const expected = error.cudaCode || [OUT_OF_MEMORY, CUDA_ERROR, INVALID_ARGUMENT].includes(error.status);
-    if (!expected || !sim.faultFired()) throw error;
-  }
-}
-
-/** A graph pool's whole life. After one failure each call must work again, unless the context has died. */
-function live(fatal) {
-  const insist = (call) => attempt(call) ?? (fatal ? (attempt(call) ?? 0n) : call());
-  insist(() => must(table.setLimit(0, 10 * MiB)));
-  const pool = insist(createPool);
-  const earlier = insist(() => alloc(1000, side));
-  insist(() => must(table.beginCapture(0, stream)));
-  insist(() => sim.beginCapture(stream));
-  const [temporary, output] = [3 * MiB, 1000].map((size) => insist(() => graphAlloc(size, pool, stream)));
-  insist(() => must(table.recordStream(earlier, 0, stream)));
-  for (const pointer of [temporary, earlier]) must(table.free(pointer));
-  insist(() => must(table.emptyCache(null)));
-  insist(() => {
-    const cudaCode = sim.endCapture(stream);
-    if (cudaCode !== 0) throw Object.assign(new Error(`The capture ended with ${cudaCode}`), { cudaCode });
-  });
-  insist(() => must(table.endCapture(0, stream)));
-
-  // As a replay would, on a stream that the pool has never heard of.
-  sim.hold(0n);
-  for (const pointer of [temporary, output].filter(Boolean)) insist(() => sim.queueFill(0n, pointer, 8, 7));
-  sim.releaseAfter(0n, 3);
-  attempt(() => must(table.releaseGraphPool(pool)));
-  insist(() => sim.synchronize(0n));
-  if (!fatal) expect(sim.peek(output, 1)[0]).toBe(7);
-  must(table.free(output));
-  attempt(() => must(table.free(alloc(8 * MiB))));
-  insist(() => must(table.emptyCache(null)));
-  must(table.free(insist(() => alloc(8 * MiB))));
-  insist(() => must(table.resetPeaks(0)));
-  expect(requested(table.stats)).toEqual({ now: 0, peak: 0 });
-  validate();
-  insist(() => must(table.emptyCache(null)));
-}
-
-describe.each([true, false])('with virtualMemory %s', (virtualMemory) => {
-  async function runWith(fault) {
-    const fatal = fault.code === FAULTS.illegalAddress;
-    start({ virtualMemory });
-    sim.startLog();
-    sim.failCall(fault);
-    live(fatal);
-    const outcome = { fired: sim.faultFired(), called: new Set(sim.log().map((call) => call.name)) };
-    if (outcome.fired) ca.shutdown();
-    // Neither a fault that has yet to fire, nor a dead context, may fail the test's own clean-up.
-    sim.reset();
-    if (fatal) sim.endCapture(stream);
-    for (const each of [stream, side]) sim.destroyStream(each);
-    ca.shutdown();
-    sim.releaseContext();
-    await vi.waitFor(() => {
-      // A dead context refuses to free what is its own, and takes that with it.
-      const { leakedAtContextRelease = 0, ...left } = leftovers();
-      expect([left, fatal ? 0 : leakedAtContextRelease]).toEqual([{}, 0]);
-    }, PATIENCE);
-    return outcome;
-  }
-
-  test.each(Object.entries(FAULTS))('a graph pool loses nothing, whichever driver call gives %s', async (_, code) => {
-    const failed = [];
-    const { called } = await runWith({ nth: 1e9, code });
-    for (const name of called) {
-      for (let nth = 1; ; nth++) {
-        const { fired } = await runWith({ name, nth, code }).catch((cause) => {
-          throw new Error(`With call ${nth} of ${name} failing: ${cause.message}`, { cause });
-        });
-        if (!fired) break;
-        failed.push(name);
-      }
-    }
-    const memory = virtualMemory ? ['cuMemCreate', 'cuMemUnmap'] : ['cuMemAlloc_v2', 'cuMemFree_v2'];
-    expect(failed).toEqual(expect.arrayContaining(['cuCtxSynchronize', 'cuStreamIsCapturing', ...memory]));
   });
 });

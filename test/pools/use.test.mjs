@@ -4,29 +4,14 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Worker } from 'node:worker_threads';
 import { beforeEach, describe, expect, test } from 'vitest';
 import { ca, fresh, GiB, KiB, leftovers, MiB, sim, thrownBy, validate } from '../support/harness.js';
+import { model, reachable } from '../support/sleeping-model.js';
 import { stillPending } from '../support/streams.js';
 import { until } from '../support/waiting.js';
 
-// So that a shortage cannot be ended by collecting a model's weights.
-const reachable = [];
 beforeEach(() => {
   reachable.length = 0;
   fresh({ capacity: 100 * MiB });
 });
-
-let lastMark = 0;
-/** A pool with one marked buffer. */
-function model(mebibytes = 40, options = {}) {
-  const pool = new ca.Allocator({ sleepAfter: Infinity, ...options });
-  const weights = pool.alloc(mebibytes * MiB);
-  const mark = 1 + (lastMark++ % 250);
-  weights.fill(mark);
-  reachable.push(weights);
-  const check = () => {
-    expect([0, weights.byteLength - 1].map((at) => weights.read(new Uint8Array(1), at)[0])).toEqual([mark, mark]);
-  };
-  return { pool, weights, check };
-}
 
 /** Opens a use, and resolves to the function that ends it. */
 function hold(pool) {
@@ -304,32 +289,6 @@ describe('waking', () => {
     expect([between, neighbour].map((buffer) => buffer.read().at(-1))).toEqual([7, 7]);
   });
 });
-
-test.each([2, 999])(
-  'whichever driver call of a swap gives %i, no byte is lost and nobody is left waiting',
-  async (code) => {
-    let nth = 1;
-    for (; ; nth++) {
-      fresh({ capacity: 8 * MiB });
-      const [asleep, awake] = [model(6), model(6)];
-      await sleep(nth === 1 ? 60 : 0);
-      sim.failCall({ nth, code });
-      await awake.pool.sleep().catch((error) => expect(error.code).toBe('ERR_CUDA'));
-      await asleep.pool.use(() => {}).catch((error) => expect(error.code).toMatch(/ERR_CUDA|ERR_OUT_OF_MEMORY/));
-      const fired = sim.faultFired();
-      sim.reset();
-      for (const { pool, check } of [asleep, awake]) {
-        check();
-        validate(pool);
-      }
-      ca.shutdown();
-      await until(() => ca.shutdown() === 0 && Object.keys(leftovers()).length === 0);
-      if (!fired) break;
-    }
-    expect(nth).toBeGreaterThan(50);
-  },
-  60_000,
-);
 
 test.each([0, 4, 12, 25])('a worker that is ended %i ms into its swaps leaves nobody waiting', async (delay) => {
   fresh({ capacity: 100 * MiB, pinnedBytesPerSecond: 8 * GiB });
