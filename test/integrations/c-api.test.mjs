@@ -4,10 +4,9 @@ import { beforeEach, expect, test } from 'vitest';
 import { ca, fresh, leftovers, MiB, sim, validate } from '../support/harness.js';
 import { outputOf, runNodeSync } from '../support/programs.js';
 
-const { getApi, table } = (await import('../support/c-api.js')).default;
+const { getApi, table, STATUS, CUDA, HOST } = (await import('../support/c-api.js')).default;
 
-const [OK, OUT_OF_MEMORY, INVALID_ARGUMENT, WRONG_BACKEND, , CUDA_ERROR] = [0, 1, 2, 3, 4, 5];
-const [CUDA, HOST] = [1, 2];
+const { OK, OUT_OF_MEMORY, INVALID_ARGUMENT, WRONG_BACKEND, CUDA_ERROR } = STATUS;
 
 function tryAlloc(bytes, { backend = CUDA, device = 0, stream = 0n } = {}) {
   const pointer = BigUint64Array.of(123n);

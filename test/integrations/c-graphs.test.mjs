@@ -1,20 +1,10 @@
 // The C API's graph pools, captures and limits. test/libtorch runs libtorch itself over them.
 import { afterEach, beforeEach, describe, expect, test, vi } from 'vitest';
-import {
-  alloc,
-  createPool,
-  graphAlloc,
-  must,
-  PATIENCE,
-  requested,
-  resultOf,
-  start,
-  table,
-} from '../support/c-graphs.js';
+import { CUDA, STATUS, table } from '../support/c-api.js';
+import { alloc, createPool, graphAlloc, must, PATIENCE, requested, resultOf, start } from '../support/c-graphs.js';
 import { ca, leftovers, MiB, sim, thrownBy } from '../support/harness.js';
 
-const [OK, OUT_OF_MEMORY, INVALID_ARGUMENT, WRONG_BACKEND, FAILED] = [0, 1, 2, 3, 6];
-const CUDA = 1;
+const { OK, OUT_OF_MEMORY, INVALID_ARGUMENT, WRONG_BACKEND, FAILED } = STATUS;
 const NO_LIMIT = 2n ** 64n - 1n;
 
 const statusOf = (call, ...rest) => call(new BigUint64Array(1), ...rest);

@@ -1,9 +1,10 @@
 // A graph pool's life in the C API, once for every driver call that it makes, with that call failing.
 import { describe, expect, test, vi } from 'vitest';
-import { alloc, createPool, graphAlloc, must, PATIENCE, requested, start, table } from '../support/c-graphs.js';
+import { STATUS, table } from '../support/c-api.js';
+import { alloc, createPool, graphAlloc, must, PATIENCE, requested, start } from '../support/c-graphs.js';
 import { ca, leftovers, MiB, sim, validate } from '../support/harness.js';
 
-const [OUT_OF_MEMORY, INVALID_ARGUMENT, CUDA_ERROR] = [1, 2, 5];
+const { OUT_OF_MEMORY, INVALID_ARGUMENT, CUDA_ERROR } = STATUS;
 const FAULTS = { outOfMemory: 2, unknown: 999, illegalAddress: 700 };
 
 let stream;

@@ -31,4 +31,7 @@ const table = Object.fromEntries(
   }),
 );
 
-module.exports = { getApi, table };
+const STATUS = { OK: 0, OUT_OF_MEMORY: 1, INVALID_ARGUMENT: 2, WRONG_BACKEND: 3, CUDA_ERROR: 5, FAILED: 6 };
+const [CUDA, HOST] = [1, 2];
+
+module.exports = { getApi, table, STATUS, CUDA, HOST };

@@ -1,13 +1,11 @@
 // The C table's calls for graph pools, as functions that return their result or throw.
-const { table } = require('./c-api.js');
+const { table, STATUS, CUDA } = require('./c-api.js');
 const { fresh, MiB, sim } = require('./harness.js');
 
-const OK = 0;
-const CUDA = 1;
 const PATIENCE = { interval: 2, timeout: 5000 };
 
 function must(status) {
-  if (status !== OK) throw Object.assign(new Error(table.lastError()), { status });
+  if (status !== STATUS.OK) throw Object.assign(new Error(table.lastError()), { status });
 }
 
 /** What a function writes through its first argument. */
@@ -34,4 +32,4 @@ function start(options) {
   return [sim.createStream(), sim.createStream()];
 }
 
-module.exports = { table, PATIENCE, must, resultOf, createPool, graphAlloc, alloc, requested, start };
+module.exports = { PATIENCE, must, resultOf, createPool, graphAlloc, alloc, requested, start };
